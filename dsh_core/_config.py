@@ -1,0 +1,92 @@
+"""Validating a row's config, and telling whether it has changed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from ._errors import CompositionError, Problem, suggest
+from ._plugin import Plugin
+from ._row import KeyPath, Row
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+
+def same(a: Any, b: Any) -> bool:
+    """Deep equality in which `1`, `1.0` and `True` differ."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, dict):
+        return a.keys() == b.keys() and all(same(value, b[key]) for key, value in a.items())
+    if isinstance(a, list | tuple):
+        return len(a) == len(b) and all(map(same, a, b))
+    return bool(a == b)
+
+
+def copied(data: Any) -> Any:
+    """A copy of the mappings and lists in *data*. Any other object is shared."""
+    if type(data) is dict:
+        return {key: copied(value) for key, value in data.items()}
+    return [copied(value) for value in data] if type(data) is list else data
+
+
+def validate(row: Row, plugin: Plugin) -> BaseModel | None:
+    """The value that the plugin's body gets. Validators find the row in `info.context["row"]`."""
+    model = plugin.config
+    if model is None:
+        if row.config is None or row.config == {}:
+            return None
+        message = f"{row.id!r} takes no config. Remove its config, or declare one with @plugin(config=...)."
+        raise CompositionError([Problem(message, row.where("config"), row.id, "config")])
+
+    from pydantic import ValidationError
+
+    try:
+        return model.model_validate(
+            {} if row.config is None else copied(row.config),
+            extra=None if "extra" in model.model_config else "forbid",
+            context={"row": row},
+        )
+    except ValidationError as error:
+        details = error.errors(include_input=False, include_url=False)
+    # Raised out here because pydantic's error, as a cause, would carry the rejected input and its secrets.
+    raise CompositionError(dict.fromkeys(_problem(row, model, detail) for detail in details))
+
+
+def _problem(row: Row, model: type[BaseModel], detail: Mapping[str, Any]) -> Problem:
+    path, value = _written(row.config, detail["loc"])
+    cause = detail["msg"].removeprefix("Value error, ").rstrip(".") + "."
+    if detail["type"] == "extra_forbidden":
+        cause = "unknown key." + (suggest(str(path[-1]), _field_names(model)) or " Remove it.")
+    elif detail["type"] == "missing":
+        path, cause = (*path, detail["loc"][-1]), "this key is required. Add it."
+    elif detail["type"] == "string_type" and isinstance(value, bool | int | float):
+        cause += " Put the value in quotes."
+    elif detail["type"] == "literal_error":
+        cause += suggest(str(value), detail["ctx"]["expected"].split("'")[1::2])
+    key = ".".join(map(str, ("config", *path)))
+    return Problem(f"{row.id!r}: {key}: {cause}", row.where("config", *path), row.id, "config")
+
+
+def _written(value: Any, location: KeyPath) -> tuple[KeyPath, Any]:
+    """The part of pydantic's location that the user wrote, without union tags, and the value there."""
+    path: list[str | int] = []
+    for step in location:
+        if (isinstance(value, dict) and step in value) or (isinstance(value, list) and isinstance(step, int)):
+            path.append(step)
+            value = value[step]  # type: ignore[index]
+    return tuple(path), value
+
+
+def _field_names(model: type[BaseModel]) -> Iterator[str]:
+    from typing import get_args
+
+    seen: list[Any] = [model]
+    for annotation in seen:
+        fields = getattr(annotation, "model_fields", {})
+        yield from (field.alias or name for name, field in fields.items())
+        inner = (*get_args(annotation), *(field.annotation for field in fields.values()))
+        seen.extend(part for part in inner if part not in seen)

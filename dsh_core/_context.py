@@ -1,0 +1,245 @@
+"""What a plugin's body is given. Whatever it registers here is undone with its instance."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, overload
+
+from ._child import Child
+from ._errors import ContextError, ServiceError, suggest
+from ._events import Next
+from ._flag import Flag
+from ._generation import Generation
+from ._instance import Effect, Instance, Task, label_of
+from ._keep import keep
+from ._keys import Event, Point, Service
+from ._snapshot import Offer
+
+if TYPE_CHECKING:
+    from ._tree import Tree
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+_serial = count()
+
+
+class Context:
+    __slots__ = ("__weakref__", "_amending", "_instance", "_mounts", "_set_up")
+
+    def __init__(self, instance: Instance) -> None:
+        self._instance = instance
+        self._set_up = False
+        self._mounts = 0
+        self._amending: dict[Offer, bool] | None = None
+
+    def __repr__(self) -> str:
+        return f"<Context of {self.id!r}, {self._instance.state}>"
+
+    @property
+    def id(self) -> str:
+        """The id of this instance's row."""
+        return self._instance.row.id
+
+    @property
+    def tree(self) -> Tree:
+        return self._instance.runtime.tree
+
+    @property
+    def retired(self) -> Flag:
+        """Set once this instance has been replaced or the tree is closing: take no new work."""
+        return self._instance.retired
+
+    def path(self, written: str | Path, key: str = "") -> Path:
+        """A path from the config, with `~` expanded, relative to the file that set the config's *key*."""
+        row = self._instance.row
+        mark = row.marks.get(("config", key))
+        base = Path(mark.file).parent if mark and Path(mark.file).is_file() else row.base
+        return ((base or Path()) / Path(written).expanduser()).absolute()
+
+    def intercept(self, service: str) -> dict[str, Any]:
+        """The options that this row and its groups attach to *service*, to be passed to it."""
+        return dict(self._instance.place.intercept.get(service, {}))
+
+    # Services
+
+    @overload
+    def __getitem__(self, key: Service[T]) -> T: ...
+    @overload
+    def __getitem__(self, key: str) -> Any: ...
+    def __getitem__(self, key: str) -> Any:
+        if provider := self._provider(key):
+            return provider.services[key]
+        raise ServiceError(f"{self.id!r} has no service {str(key)!r} now. Read an optional one with ctx.get().")
+
+    @overload
+    def get(self, key: Service[T]) -> T | None: ...
+    @overload
+    def get(self, key: str) -> Any: ...
+    def get(self, key: str) -> Any:
+        """An optional inject, or `None` if nothing provides it."""
+        provider = self._provider(key)
+        return provider.services[key] if provider else None
+
+    def provide(self, key: Service[T] | str, value: T) -> None:
+        instance = self._instance
+        if key not in instance.plugin.provides:
+            hint = suggest(key, instance.plugin.provides)
+            raise ServiceError(f"{self.id!r} must list {str(key)!r} in @plugin(provides=...).{hint}")
+        if self._set_up or key in instance.services or instance.retired:
+            raise ContextError(f"{self.id!r} can provide {str(key)!r} only once, during set-up.")
+        instance.services[str(key)] = value
+
+    def lease(self) -> Generation:
+        """The current generation, to be used in a `with`. Not during set-up."""
+        instance = self._instance
+        if not instance.born:
+            raise ContextError(
+                f"{self.id!r} cannot take a lease during set-up. Inject the service, or use ctx.spawn()."
+            )
+        return instance.runtime.views.get(instance) or instance.runtime.view(instance)
+
+    def hold(self, label: str = "") -> AbstractContextManager[None]:
+        """Keep this instance, and what it injects, for work that outlives a lease."""
+        return self._instance.runtime.drain.hold(self._instance, label or self.id)
+
+    # Contributions and events
+
+    def contribute(self, point: Point[T] | str, key: str, value: T) -> Callable[[], None]:
+        """Add *value* to a registry, under a key that no other row uses. Returns what removes it."""
+        return self._offer(Offer(self._instance, str(point), key, value, next(_serial)))
+
+    def on(
+        self,
+        event: str,
+        listener: Callable[..., object],
+        *,
+        prepend: bool = False,
+        once: bool = False,
+        everywhere: bool = False,
+    ) -> Callable[[], None]:
+        """Listen to an event; with `everywhere`, whatever the sender's filter. Returns what stops it."""
+        offer = Offer(self._instance, str(event), None, listener, next(_serial), prepend, everywhere)
+        if once:
+            unspent = [listener]
+
+            def first(*args: Any) -> object:
+                if unspent:
+                    self._change(offer, False)
+                    return unspent.pop()(*args)
+                return args[-1]() if args and isinstance(args[-1], Next) else None  # an older generation
+
+            offer.value = first
+        return self._offer(offer)
+
+    def emit(self, event: Event[*Args] | str, *args: *Args) -> None:
+        """Emit on the current generation. For the other modes, take a lease."""
+        with self.lease() as gen:
+            gen.emit(event, *args)
+
+    @contextmanager
+    def amend(self) -> Iterator[None]:
+        """Publish the block's contributions and removals together, or not at all. Do not await in it."""
+        if self._amending is not None:
+            yield
+            return
+        changes: dict[Offer, bool] = {}
+        self._amending = changes
+        try:
+            yield
+        finally:
+            self._amending = None
+        self._instance.runtime.amend(self._instance, changes)
+
+    # Effects
+
+    def effect(self, disposer: Callable[[], object], label: str = "") -> Effect:
+        """Run *disposer*, sync or async, at disposal: the last registered runs first."""
+        self._check_open()
+        if not callable(disposer):
+            raise TypeError(f"ctx.effect() takes a function to call later, and got {type(disposer).__name__}.")
+        return Effect(self._instance, disposer, label or label_of(disposer))
+
+    @overload
+    def enter(self, manager: AbstractAsyncContextManager[T]) -> Awaitable[T]: ...
+    @overload
+    def enter(self, manager: AbstractContextManager[T]) -> T: ...
+    def enter(self, manager: Any) -> Any:
+        """Stay inside a context manager until disposal. Await this for an async one."""
+        self._check_open()
+        if isinstance(manager, AbstractAsyncContextManager):
+            return keep(self._instance, object(), lambda: manager, label_of(manager))
+        value = manager.__enter__()
+        self.effect(lambda: manager.__exit__(None, None, None), label_of(manager))
+        return value
+
+    @overload
+    async def keep(self, key: Hashable, factory: Callable[[], AbstractAsyncContextManager[T]]) -> T: ...
+    @overload
+    async def keep(self, key: Hashable, factory: Callable[[], AbstractContextManager[T]]) -> T: ...
+    @overload
+    async def keep(self, key: Hashable, factory: Callable[[], Awaitable[T]]) -> T: ...
+    @overload
+    async def keep(self, key: Hashable, factory: Callable[[], T]) -> T: ...
+    async def keep(self, key: Hashable, factory: Callable[[], object]) -> Any:
+        """The resource shared under *key*, which *factory* makes if there is none.
+
+        A context manager is entered, and left with its last holder, so it outlives reloads.
+        """
+        # A key may hold the options that shape the resource, secrets included, so only its head is shown.
+        name = key[0] if isinstance(key, tuple) and key else key
+        return await keep(self._instance, key, factory, f"keep({name!r})")
+
+    def spawn(self, function: Callable[[*Args], Awaitable[object]], *args: *Args) -> Callable[[], None]:
+        """Run a task from the commit until disposal. Returns what cancels it sooner."""
+        self._check_open()
+        return Task(self._instance, function, args).cancel
+
+    def plugin(
+        self,
+        plugin: object,
+        config: object = None,
+        *,
+        isolate: Mapping[str, bool | str] | None = None,
+        intercept: Mapping[str, Mapping[str, Any]] | None = None,
+    ) -> Child:
+        """Mount a nested plugin, which runs while its needs are met and goes with this instance."""
+        self._check_open()
+        self._mounts += 1
+        return Child(self._instance, self._mounts, plugin, config, isolate or {}, intercept or {})
+
+    def _provider(self, key: str) -> Instance | None:
+        instance: Instance | None = self._instance
+        if self._instance.state == "disposed":
+            raise ContextError(f"{self.id!r} has been disposed of, and cannot read {str(key)!r}.")
+        slot = self._instance.place.slot(key)
+        while instance and instance.place.slot(key) == slot:
+            if key in instance.injects:
+                return instance.injects[key]
+            if key in instance.plugin.provides:
+                return instance if key in instance.services else None
+            if f"{key}?" in instance.plugin.inject + instance.row.inject:
+                return None
+            instance = instance.owner
+        raise ServiceError(
+            f"{self.id!r} did not inject {str(key)!r}. List it in @plugin(inject=...), or read it through "
+            f"ctx.lease().{suggest(key, self._instance.injects)}"
+        )
+
+    def _offer(self, offer: Offer) -> Callable[[], None]:
+        if self._amending is None:
+            self._check_open()
+        self._change(offer, True)
+        return lambda: self._change(offer, False)
+
+    def _change(self, offer: Offer, wanted: bool) -> None:
+        if self._amending is None:
+            self._instance.runtime.amend(self._instance, {offer: wanted})
+        else:
+            self._amending[offer] = wanted
+
+    def _check_open(self) -> None:
+        if self._instance.state in ("unloading", "disposed") or self._instance.runtime.closed:
+            raise ContextError(f"{self.id!r} is {self._instance.state}, and can register nothing more.")

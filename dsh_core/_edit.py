@@ -1,0 +1,162 @@
+"""Changing rows from code. Edits form the top layer of the composition, so they outlast reloads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any, NoReturn, TypedDict, Unpack
+
+from ._config import copied
+from ._errors import CompositionError, Problem, suggest
+from ._graph import Graph
+from ._plugin import as_plugin
+from ._row import Row
+
+_last = count(2**40)  # after any row that a file can hold
+
+
+class Fields(TypedDict, total=False):
+    config: object
+    disabled: bool
+    inject: Iterable[str]
+    isolate: Mapping[str, bool | str]
+    intercept: Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(slots=True)
+class Overrides:
+    """By id: a row added in code, `None` for one removed, or the fields changed on a row from a file."""
+
+    by_id: dict[str, Row | dict[str, Any] | None] = field(default_factory=dict)
+
+    def over(self, rows: Iterable[Row]) -> dict[str, Row]:
+        result = {row.id: row for row in rows}
+        for id, override in self.by_id.items():
+            if isinstance(override, Row):
+                result[id] = override
+            elif override is None:
+                result.pop(id, None)
+            elif id in result:
+                result[id] = _changed(result[id], override)
+        return result
+
+
+class Edit:
+    """The changes of one `async with tree.edit()` block, which take effect together as it ends."""
+
+    def __init__(self, graph: Graph, overrides: Overrides) -> None:
+        self._graph = graph
+        self._overrides = overrides
+        self._steps: list[Callable[[], None]] = []
+        self._changes: dict[str, Row | None] = {}
+        self._new: dict[str, Row | dict[str, Any] | None] = {}
+
+    def add(
+        self,
+        id: str,
+        plugin: object = None,
+        *,
+        parent: str | None = None,
+        index: int | None = None,
+        **fields: Unpack[Fields],
+    ) -> None:
+        """Add a row for a plugin, or for a name as YAML would give it. With neither, add a group."""
+        values = _values(plugin, fields)
+
+        def step() -> None:
+            if self._find(id):
+                _refuse(f"There is already a row {id!r}. Update it, or choose another id.")
+            position = self._position(id, parent, index)
+            row = Row(id, group=plugin is None, parent=parent, position=position, **values)
+            self._changes[id] = self._new[id] = row
+
+        self._steps.append(step)
+
+    def update(self, id: str, plugin: object = None, **fields: Unpack[Fields]) -> None:
+        """Replace the given fields of a row. A new `config` replaces the old whole."""
+        values = _values(plugin, fields)
+        self._steps.append(lambda: self._set(id, values))
+
+    def move(self, id: str, parent: str | None = None, index: int | None = None) -> None:
+        """Move a row into a group, or to the top level; to the end unless *index* is given."""
+        self._steps.append(lambda: self._set(id, {"parent": parent, "position": self._position(id, parent, index)}))
+
+    def remove(self, id: str) -> None:
+        """Remove a row, or a group with all that is in it."""
+
+        def step() -> None:
+            stack = [self._row(id)]
+            while stack:
+                row = stack.pop()
+                stack += self._members(row.id) if row.group else []
+                self._changes[row.id] = self._new[row.id] = None
+
+        self._steps.append(step)
+
+    def _resolve(self) -> dict[str, Row | None]:
+        for step in self._steps:
+            step()
+        return self._changes
+
+    def _commit(self, from_files: Mapping[str, Row]) -> None:
+        for id, override in self._new.items():
+            if override is None and id not in from_files:
+                self._overrides.by_id.pop(id, None)
+            else:
+                self._overrides.by_id[id] = override
+
+    def _set(self, id: str, values: dict[str, Any]) -> None:
+        old = self._row(id)
+        if old.group and ("plugin" in values or "config" in values):
+            _refuse(f"{id!r} is a group, which has no plugin or config. Update a row inside it.")
+        row = self._changes[id] = _changed(old, values)
+        before = self._new.get(id, self._overrides.by_id.get(id))
+        self._new[id] = row if isinstance(before, Row) else {**(before or {}), **values}
+
+    def _find(self, id: str) -> Row | None:
+        node = self._graph.nodes.get(id)
+        return self._changes.get(id, node.row if node and not node.owner else None)
+
+    def _row(self, id: str) -> Row:
+        return self._find(id) or _refuse(f"There is no row {id!r}.{suggest(id, self._graph.nodes)}")
+
+    def _members(self, parent: str | None) -> list[Row]:
+        rows = map(self._find, dict.fromkeys([*self._graph.members.of(parent), *self._changes]))
+        return [row for row in rows if row and row.parent == parent]
+
+    def _position(self, id: str, parent: str | None, index: int | None) -> tuple[float, ...]:
+        if parent is not None and not self._row(parent).group:
+            _refuse(f"{parent!r} is not a group, so {id!r} cannot go inside it.")
+        if index is not None:
+            taken = sorted(row.position for row in self._members(parent) if row.id != id)
+            before, after = taken[:index], taken[index:]
+            if after and not before:
+                return (after[0][0] - 1,)
+            if after:
+                low, high = before[-1], after[0]
+                return (*low, high[len(low)] - 1 if high[: len(low)] == low and high != low else 0)
+        return (next(_last),)
+
+
+def _values(plugin: object, fields: Fields) -> dict[str, Any]:
+    values: dict[str, Any] = copied(dict(fields))
+    for name in values.keys() - Fields.__annotations__.keys():
+        raise TypeError(f"A row has no field {name!r}.{suggest(name, Fields.__annotations__)}")
+    if "inject" in values:
+        values["inject"] = tuple(map(str, values["inject"]))
+    if isinstance(plugin, str):
+        values.update(name=plugin, plugin=None, base=None)
+    elif plugin is not None:
+        made = as_plugin(plugin)
+        values.update(name=made.name, plugin=made)
+    return values
+
+
+def _changed(row: Row, values: dict[str, Any]) -> Row:
+    marks = {path: mark for path, mark in row.marks.items() if not path or path[0] not in values}
+    return replace(row, marks=marks, **values)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise CompositionError([Problem(message)])

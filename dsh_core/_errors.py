@@ -1,0 +1,72 @@
+"""What the kernel raises.
+
+CompositionError   a change was refused, and nothing has changed; it lists each Problem
+ServiceError       a service is absent, or was read without being declared
+ContextError       a context or lease was used at the wrong point in its life
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+Stage = Literal["compose", "import", "config", "resolve", "start"]
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """One reason to refuse a change. `where` is `file:line`, or empty for a row made in code."""
+
+    message: str
+    where: str = ""
+    row: str | None = None
+    stage: Stage = "compose"
+    cause: BaseException | None = None
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.message}" if self.where else self.message
+
+
+class CompositionError(Exception):
+    """A composition, or a change to one, cannot run. The tree is as it was."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = tuple(problems)
+        super().__init__("\n".join(map(str, self.problems)))
+        self.__cause__ = next((p.cause for p in self.problems if p.cause), None)
+
+
+class ServiceError(LookupError):
+    """A service is absent from this generation, or the plugin did not declare it."""
+
+
+class ContextError(RuntimeError):
+    """A context or lease was used too early or too late."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """` Did you mean 'x'?` for the nearest choice, or nothing if none is near."""
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(word, list(choices), n=1, cutoff=0.5)
+    return f" Did you mean {str(nearest[0])!r}?" if nearest else ""
+
+
+def describe(error: BaseException) -> str:
+    """An exception's type and text, then its traceback without the frames of dsh and its libraries."""
+    import traceback
+
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    hidden = (str(Path(__file__).parent), "<frozen ")
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith(hidden)
+        and not {"anyio", "importlib", "stevedore", "contextlib.py"} & set(Path(frame.filename).parts)
+    ]
+    *place, summary = traceback.format_exception_only(error) if isinstance(error, SyntaxError) else [""]
+    summary = summary.strip() or f"{type(error).__name__}: {error}".removesuffix(": ")
+    return "".join([summary, "\n", *traceback.format_list(frames), *place]).rstrip()

@@ -1,0 +1,103 @@
+"""The five ways to send an event. A dispatch works on the listeners as they were when it began."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from inspect import isawaitable
+from types import CoroutineType
+from typing import Any, TypeVar, TypeVarTuple, overload
+
+import anyio
+
+from ._keys import Event, Waterfall
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+Listener = Callable[..., Any]
+
+
+class Dispatcher:
+    __slots__ = ()
+
+    def _listeners(self, event: str) -> Sequence[Listener]:
+        raise NotImplementedError
+
+    def emit(self, event: Event[*Args] | str, *args: *Args) -> None:
+        """Call each listener in turn. The first exception reaches the caller."""
+        for listener in self._listeners(event):
+            if (result := listener(*args)) is not None:
+                _refuse_coroutine(event, result)
+
+    def bail(self, event: Event[*Args] | str, *args: *Args) -> Any:
+        """The first answer: any result but `None` or `False`."""
+        for listener in self._listeners(event):
+            if (result := listener(*args)) is not None and result is not False:
+                _refuse_coroutine(event, result)
+                return result
+        return None
+
+    async def serial(self, event: Event[*Args] | str, *args: *Args) -> Any:
+        """Like `bail`, but each listener is awaited."""
+        for listener in self._listeners(event):
+            result = listener(*args)
+            if isawaitable(result):
+                result = await result
+            if result is not None and result is not False:
+                return result
+        return None
+
+    async def parallel(self, event: Event[*Args] | str, *args: *Args) -> None:
+        """Run all listeners at once and to their end, then raise their errors as one `ExceptionGroup`."""
+        errors: list[Exception] = []
+
+        async def run(listener: Listener) -> None:
+            try:
+                if isawaitable(result := listener(*args)):
+                    await result
+            except Exception as error:
+                errors.append(error)
+
+        async with anyio.create_task_group() as tasks:
+            for listener in self._listeners(event):
+                tasks.start_soon(run, listener)
+        if errors:
+            raise ExceptionGroup(f"Listeners of {str(event)!r} failed", errors)
+
+    @overload
+    def waterfall(self, event: Waterfall[T, *Args], *args: *Args, inner: Callable[[*Args], T]) -> T: ...
+    @overload
+    def waterfall(self, event: str, *args: Any, inner: Callable[..., T]) -> T: ...
+    def waterfall(self, event: Any, *args: Any, inner: Any) -> Any:
+        """Run *inner* inside the listeners, the first outermost. Each gets the arguments, then `next`.
+
+        `next()` runs the rest, again if it is called again; `next(other)` changes their arguments.
+        Results pass through untouched, so a chain of async functions or generators works alike.
+        """
+        return Next(self._listeners(event), inner, 0, args)()
+
+
+class Next:
+    """The rest of a waterfall."""
+
+    __slots__ = ("_args", "_index", "_inner", "_listeners")
+
+    def __init__(self, listeners: Sequence[Listener], inner: Listener, index: int, args: tuple[Any, ...]) -> None:
+        self._listeners = listeners
+        self._inner = inner
+        self._index = index
+        self._args = args
+
+    def __call__(self, *changed: Any) -> Any:
+        listeners, index, args = self._listeners, self._index, changed or self._args
+        if index == len(listeners):
+            return self._inner(*args)
+        return listeners[index](*args, Next(listeners, self._inner, index + 1, args))
+
+
+def _refuse_coroutine(event: str, result: object) -> None:
+    if isinstance(result, CoroutineType):
+        result.close()
+        raise TypeError(
+            f"{result.__qualname__} is async, but {str(event)!r} was sent with emit or bail, which do not wait. "
+            "Make the listener a plain function, or send the event with serial or parallel."
+        )

@@ -1,0 +1,72 @@
+"""A tree's rows as plain, secret-free data, for `dsh tree`, the inspector and tests."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ._graph import Graph, Node
+
+if TYPE_CHECKING:
+    from ._instance import Instance
+
+
+@dataclass(frozen=True, slots=True)
+class RowInfo:
+    id: str
+    name: str
+    parent: str | None
+    state: str
+    """An instance's state, or `group`, `disabled` or `pending`."""
+    where: str
+    provides: tuple[str, ...] = ()
+    inject: tuple[str, ...] = ()
+    uses: tuple[str, ...] = ()
+    """As declared: an optional need ends in `?`."""
+    providers: tuple[str, ...] = ()
+    """The ids of the rows that meet its needs."""
+    config: Any = None
+    """As written, with secrets masked."""
+    marks: Mapping[tuple[str | int, ...], str] | None = None
+    """`file:line` of each config value, by its path."""
+    generation: int = 0
+    """The generation in which its instance began."""
+    effects: tuple[str, ...] = ()
+    holders: tuple[str, ...] = ()
+    """For a draining instance, what keeps it."""
+
+
+def rows(graph: Graph) -> list[RowInfo]:
+    """The committed rows in order, each group or owner before what is in it."""
+    nodes = sorted(graph.all_committed(), key=lambda node: node.place.order)
+    providers = {slot: node.row.id for node in nodes for slot in node.provides}
+    return [
+        describe_node(node, (providers[need.slot] for need in node.needs if need.slot in providers)) for node in nodes
+    ]
+
+
+def draining(instance: Instance, holders: Iterable[str]) -> RowInfo:
+    node = Node(instance.row, instance.place, instance.plugin, instance.owner, instance)
+    return describe_node(node, (other.row.id for other in instance.injects.values()), holders)
+
+
+def describe_node(node: Node, providers: Iterable[str], holders: Iterable[str] = ()) -> RowInfo:
+    row, plugin, instance = node.row, node.plugin, node.instance
+    idle = "disabled" if not node.place.enabled else "group" if row.group else "pending"
+    return RowInfo(
+        row.id,
+        row.name,
+        row.parent,
+        instance.state if instance else idle,
+        row.where(),
+        plugin.provides if plugin else (),
+        (plugin.inject if plugin else ()) + row.inject,
+        plugin.uses if plugin else (),
+        tuple(dict.fromkeys(providers)),
+        row.config,
+        {path[1:]: str(mark) for path, mark in row.marks.items() if path[:1] == ("config",)},
+        instance.born if instance else 0,
+        tuple(effect.label for effect in instance.effects) if instance else (),
+        tuple(holders),
+    )

@@ -1,0 +1,79 @@
+"""The `@plugin` decorator: a function, and what it declares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, overload
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+Body = Callable[..., Any]
+
+
+@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
+class Plugin:
+    """Code that a row can mount. Make one with `@plugin`."""
+
+    body: Body
+    name: str
+    provides: tuple[str, ...] = ()
+    inject: tuple[str, ...] = ()
+    uses: tuple[str, ...] = ()
+    config: type[BaseModel] | None = None
+
+
+@overload
+def plugin(body: Body, /) -> Plugin: ...
+@overload
+def plugin(
+    *,
+    name: str | None = None,
+    provides: Iterable[str] = (),
+    inject: Iterable[str] = (),
+    uses: Iterable[str] = (),
+    config: type[BaseModel] | None = None,
+) -> Callable[[Body], Plugin]: ...
+def plugin(
+    body: Body | None = None,
+    /,
+    *,
+    name: str | None = None,
+    provides: Iterable[str] = (),
+    inject: Iterable[str] = (),
+    uses: Iterable[str] = (),
+    config: type[BaseModel] | None = None,
+) -> Plugin | Callable[[Body], Plugin]:
+    """Make a plugin of a sync or async function of `(ctx)`, or of `(ctx, config)` if `config` is given.
+
+    `inject` needs are bound at start, and the instance is rebuilt when one is replaced.
+    `uses` needs must exist, are read through `ctx.lease()`, and cause no rebuild.
+    """
+    if any(isinstance(keys, str) for keys in (provides, inject, uses)):
+        raise TypeError("provides, inject and uses each take a list of names, such as ['clock'].")
+    declared = [tuple(map(str, keys)) for keys in (provides, inject, uses)]
+
+    def make(body: Body) -> Plugin:
+        if not callable(body):
+            raise TypeError(f"@plugin decorates a function, and got {type(body).__name__}.")
+        own = getattr(body, "__name__", "<lambda>")
+        title = name or ("" if own == "<lambda>" else own)
+        return Plugin(body, title, declared[0], declared[1], declared[2], config)
+
+    return make if body is None else make(body)
+
+
+def as_plugin(candidate: object) -> Plugin:
+    """The plugin that *candidate* is or stands for. Raises `TypeError` if there is none."""
+    if isinstance(candidate, Plugin):
+        return candidate
+    if isinstance(candidate, type) and any(c.__name__ == "DeclarativeContainer" for c in candidate.__mro__):
+        from ._container import container_plugin
+
+        return container_plugin(candidate)
+    label = getattr(candidate, "__name__", None)
+    got = f"the {type(candidate).__name__} {label!r}" if label else f"a {type(candidate).__name__}"
+    raise TypeError(
+        f"Expected a plugin, and got {got}. Decorate a function with @plugin, or name a DeclarativeContainer."
+    )

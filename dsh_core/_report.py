@@ -1,0 +1,66 @@
+"""What a tree says about itself as it runs."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from ._errors import Problem
+from ._keys import Event
+
+State = Literal["pending", "loading", "active", "failed", "draining", "unloading", "disposed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """`start`, `reload` and `change` (from code) are commits; a `fault` is a crashed task or disposer."""
+
+    kind: Literal["start", "reload", "change", "refused", "fault", "warning"]
+    generation: int
+    """The generation that is serving once this has happened."""
+    message: str = ""
+    started: tuple[str, ...] = ()
+    stopped: tuple[str, ...] = ()
+    """A row that restarted is in both."""
+    seconds: float = 0.0
+    problems: tuple[Problem, ...] = ()
+    time: float = field(default_factory=time.time)
+
+    def without_causes(self) -> Report:
+        """A copy fit to keep: an exception's traceback would keep refused code alive."""
+        return replace(self, problems=tuple(replace(p, cause=None) for p in self.problems)) if self.problems else self
+
+    def __str__(self) -> str:
+        if self.kind == "refused":
+            return f"change refused, generation {self.generation} still serves:\n{self.message}"
+        if self.message:
+            return self.message
+        started, stopped = set(self.started), set(self.stopped)
+        groups = {
+            "restarted": [id for id in self.started if id in stopped],
+            "started": [id for id in self.started if id not in stopped],
+            "stopped": [id for id in self.stopped if id not in started],
+        }
+        parts = [f"{verb} {_some(ids)}" for verb, ids in groups.items() if ids] or ["no row restarted"]
+        return f"generation {self.generation}: {'; '.join(parts)} ({self.seconds * 1000:.0f} ms)"
+
+
+def _some(ids: list[str]) -> str:
+    return ", ".join(ids[:6]) + (f" and {len(ids) - 6} more" if len(ids) > 6 else "")
+
+
+def log(report: Report) -> None:
+    """Send what went wrong to the `dsh` logger."""
+    if report.message:
+        import logging
+
+        logging.getLogger("dsh").warning("%s", report)
+
+
+REPORT = Event[Report]("tree/report")
+"""Emitted with each report. A listener that raises is skipped."""
+STATE = Event[str, State]("tree/state")
+"""Emitted with a row's id when one of its instances changes state."""
+BEFORE_RELOAD = Event[()]("tree/before-reload")
+"""Serial, before any file is read. A listener that answers with a reason refuses the reload."""

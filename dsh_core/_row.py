@@ -1,0 +1,55 @@
+"""A row: one line of a composition, after every layer has been applied."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ._plugin import Plugin
+
+KeyPath = tuple[str | int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """Where a value was written. Lines count from 1."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(slots=True, eq=False)
+class Row:
+    """Never changed once made: a change is a new row under the same id."""
+
+    id: str
+    name: str = ""
+    """An entry-point name, `package.module:attr` or a path. Empty for a group."""
+    plugin: Plugin | None = None
+    """Set in place of `name` for a row made in code."""
+    config: Any = None
+    """Plain data, not yet validated. `None` is no config."""
+    parent: str | None = None
+    position: tuple[float, ...] = (0,)
+    """Sorts the row among its siblings."""
+    group: bool = False
+    disabled: bool = False
+    inject: tuple[str, ...] = ()
+    isolate: Mapping[str, bool | str] = field(default_factory=dict)
+    intercept: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    marks: Mapping[KeyPath, Mark] = field(default_factory=dict)
+    """Keyed by path from the row: `()` is the row itself, `("config", "a", 0)` a value in its config."""
+    base: Path | None = None
+    """The folder of the file that set `name`, against which a relative name resolves."""
+
+    def where(self, *path: str | int) -> str:
+        """`file:line` of the value at *path*, or of the nearest value that holds it."""
+        for length in range(len(path), -1, -1):
+            if mark := self.marks.get(path[:length]):
+                return str(mark)
+        return ""

@@ -1,0 +1,102 @@
+"""Everything that the instances offer at one moment, and the draft from which the next is made."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from ._errors import CompositionError, Problem
+from ._graph import Place
+
+if TYPE_CHECKING:
+    from ._instance import Instance
+
+
+@dataclass(slots=True, eq=False)
+class Offer:
+    """A contribution to the point `name`, or, with no `key`, a listener for the event `name`."""
+
+    instance: Instance
+    name: str
+    key: str | None
+    value: Any
+    serial: int
+    prepend: bool = False
+    everywhere: bool = False
+
+
+class Registry:
+    """The offers for one point or event. They are put in order when first read, not on every commit."""
+
+    def __init__(self, offers: dict[object, tuple[Place, Offer]]) -> None:
+        self.offers = offers
+
+    @cached_property
+    def ordered(self) -> list[tuple[Place, Offer]]:
+        items = sorted(self.offers.values(), key=lambda item: (item[0].order, item[1].serial))
+        return [i for i in reversed(items) if i[1].prepend] + [i for i in items if not i[1].prepend]
+
+    @cached_property
+    def values(self) -> tuple[Any, ...]:
+        return tuple(offer.value for _, offer in self.ordered)
+
+    @cached_property
+    def mapping(self) -> Mapping[str, Any]:
+        return MappingProxyType({str(offer.key): offer.value for _, offer in self.ordered})
+
+
+EMPTY = Registry({})
+
+
+@dataclass(slots=True)
+class Snapshot:
+    """Never changed once published. A draft shares with its base every registry that it does not touch."""
+
+    number: int = 0
+    services: dict[str, Any] = field(default_factory=dict)
+    points: dict[str, Registry] = field(default_factory=dict)
+    events: dict[str, Registry] = field(default_factory=dict)
+
+
+class Draft:
+    def __init__(self, base: Snapshot) -> None:
+        self.snapshot = Snapshot(base.number + 1, base.services.copy(), base.points.copy(), base.events.copy())
+        self._own: set[Registry] = set()
+
+    def withdraw(self, place: Place, services: Iterable[str], offers: Iterable[Offer]) -> None:
+        for name in services:
+            del self.snapshot.services[place.slot(name)]
+        for offer in offers:
+            table, slot = self._table(place, offer)
+            del table[slot].offers[offer if offer.key is None else offer.key]
+            if not table[slot].offers:
+                del table[slot]
+
+    def publish(self, place: Place, services: Mapping[str, Any], offers: Iterable[Offer]) -> None:
+        for name, value in services.items():
+            self.snapshot.services[place.slot(name)] = value
+        for offer in offers:
+            table, slot = self._table(place, offer)
+            _, first = table[slot].offers.setdefault(offer if offer.key is None else offer.key, (place, offer))
+            if first is not offer:
+                row, other = offer.instance.row, first.instance.row
+                at = f" ({other.where()})" if other.where() else ""
+                message = (
+                    f"{row.id!r} contributes {offer.key!r} to {offer.name!r}, and so does {other.id!r}{at}. "
+                    "Disable one, or give it another key."
+                )
+                raise CompositionError([Problem(message, row.where(), row.id, "start")])
+
+    def _table(self, place: Place, offer: Offer) -> tuple[dict[str, Registry], str]:
+        """The table and slot of an offer's registry, copied so that this draft may change it."""
+        if offer.key is None:
+            table, slot = self.snapshot.events, offer.name
+        else:
+            table, slot = self.snapshot.points, place.slot(offer.name)
+        if (registry := table.get(slot, EMPTY)) not in self._own:
+            table[slot] = Registry(registry.offers.copy())
+            self._own.add(table[slot])
+        return table, slot

@@ -1,0 +1,24 @@
+import os
+
+import pytest
+
+
+@pytest.fixture
+def anyio_backend():
+    """The harness runs on asyncio; the kernel's tests widen this to trio."""
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """An empty `$DSH_HOME`, so that no test sees the developer's own files or keys."""
+    for name in list(os.environ):
+        if name.startswith(("DSH_", "DEEPSEEK_", "AWS_", "GOOGLE_")) or name.endswith("_API_KEY"):
+            monkeypatch.delenv(name)
+    folder = tmp_path_factory.mktemp("home")
+    (folder / ".dsh").mkdir()
+    monkeypatch.setenv("DSH_HOME", str(folder / ".dsh"))
+    monkeypatch.setenv("DSH_AGENTS_HOME", str(folder / ".agents"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
+    return folder / ".dsh"
