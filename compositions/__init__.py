@@ -1,0 +1,1 @@
+"""The compositions that ship with dsh, one `NAME.yml` each."""

@@ -1,0 +1,6 @@
+- include: ./base/models.yml
+- include: ./base/guards.yml
+- include: ./base/tools.yml
+- include: ./base/context.yml
+- include: ./base/sessions.yml
+- include: ./base/agent.yml

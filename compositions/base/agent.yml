@@ -1,0 +1,3 @@
+- id: base-agent
+  group: true
+  config: []

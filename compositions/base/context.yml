@@ -1,0 +1,3 @@
+- id: base-context
+  group: true
+  config: []

@@ -1,0 +1,3 @@
+- id: base-guards
+  group: true
+  config: []

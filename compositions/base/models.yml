@@ -1,0 +1,3 @@
+- id: base-models
+  group: true
+  config: []

@@ -1,0 +1,3 @@
+- id: base-sessions
+  group: true
+  config: []

@@ -1,0 +1,3 @@
+- id: base-tools
+  group: true
+  config: []

@@ -1,0 +1,1 @@
+"""The Pi extension, carried in the wheel for `dsh pi install`."""

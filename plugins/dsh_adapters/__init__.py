@@ -1,0 +1,1 @@
+"""Wire protocols, routes and the model catalog."""

@@ -1,0 +1,1 @@
+"""Who may allow what the sandbox would not."""

@@ -1,0 +1,65 @@
+"""The approval seam: whether a tool call may go ahead, and the person who can be asked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from dsh_core import Service
+from dsh_llm.seam import Json
+from dsh_sandbox.seam import Mode
+from dsh_sessions.seam import Session
+
+__all__ = ["APPROVAL", "Answer", "Answerer", "Approval", "ApprovalRequest", "Decision", "Question"]
+
+Answer = Literal["once", "session", "deny"]
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalRequest:
+    session_id: str
+    call_id: str
+    tool: str
+    arguments: Json
+    subject: str = ""
+    """What rules match and the user is shown: a command, a path or a URL."""
+    reason: str = ""
+    """Why the call needs approval whatever the rules say; empty for an ordinary call."""
+    escalation: Mode | None = None
+    """The looser sandbox mode that the call asks for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    id: str
+    question: str
+    options: tuple[str, ...] = ()
+    multi_select: bool = False
+
+
+class Answerer(Protocol):
+    """The person at a front end. Either method is cancelled if the turn is."""
+
+    async def approve(self, request: ApprovalRequest) -> Answer: ...
+
+    async def ask(self, questions: Sequence[Question]) -> Sequence[str] | None:
+        """One answer for each question, or `None` if this front end cannot ask."""
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    allowed: bool
+    reason: str = ""
+    """The model is shown this when the call is refused."""
+
+
+class Approval(Protocol):
+    async def decide(self, request: ApprovalRequest, session: Session, answerer: Answerer | None) -> Decision:
+        """Say whether a call may run, and log why. With nobody to ask, deny at once."""
+
+    def notice(self, answerer: Answerer | None) -> str:
+        """What the model is told beforehand about asking for more access."""
+
+
+APPROVAL = Service[Approval]("approval")

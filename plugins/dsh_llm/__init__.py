@@ -1,0 +1,1 @@
+"""The provider-neutral way to call a model."""

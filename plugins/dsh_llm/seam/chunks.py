@@ -1,0 +1,111 @@
+"""What every adapter streams. A stream always ends with `Usage`, then `Finish`, also when it fails."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from .messages import Json
+
+FinishReason = Literal["stop", "tool-calls", "max-tokens", "content-filter", "aborted", "error"]
+
+
+class LlmError(Exception):
+    """A failed call. `code` is for programs, such as `AUTH` or `RATE_LIMIT`; the text is for people."""
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        status: int | None = None,
+        request_id: str | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.status = status
+        self.request_id = request_id
+        self.retry_after = retry_after
+
+
+# Chunks are made once per token, so they are not frozen: that would triple their cost.
+@dataclass(slots=True)
+class BlockStart:
+    index: int
+    kind: Literal["text", "reasoning", "tool-call"]
+    id: str = ""
+    name: str = ""
+
+
+@dataclass(slots=True)
+class TextDelta:
+    index: int
+    text: str
+
+
+@dataclass(slots=True)
+class ReasoningDelta:
+    index: int
+    text: str
+
+
+@dataclass(slots=True)
+class ToolCallDelta:
+    index: int
+    text: str
+
+
+@dataclass(slots=True)
+class BlockEnd:
+    index: int
+    replay: Json | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens of one call, or a sum. `input` leaves out cached tokens; `output` includes reasoning."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    reasoning: int = 0
+    cost: float = 0.0
+    """In US dollars; 0 where the model has no listed price."""
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.cache_read + self.cache_write
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(*(getattr(self, name) + getattr(other, name) for name in self.__match_args__))
+
+    def to_json(self) -> dict[str, float]:
+        extras = {
+            "cacheReadTokens": self.cache_read,
+            "cacheWriteTokens": self.cache_write,
+            "reasoningTokens": self.reasoning,
+            "cost": self.cost,
+        }
+        return {
+            "inputTokens": self.input,
+            "outputTokens": self.output,
+            "totalTokens": self.prompt + self.output,
+            **{name: value for name, value in extras.items() if value},
+        }
+
+    @classmethod
+    def from_json(cls, data: Json) -> Usage:
+        names = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens", "reasoningTokens")
+        return cls(*(data.get(name, 0) for name in (*names, "cost")))
+
+
+@dataclass(slots=True)
+class Finish:
+    reason: FinishReason
+    error: LlmError | None = None
+    replay: Json | None = None
+
+
+Chunk = BlockStart | TextDelta | ReasoningDelta | ToolCallDelta | BlockEnd | Usage | Finish

@@ -1,0 +1,1 @@
+"""What commands and file tools may touch."""

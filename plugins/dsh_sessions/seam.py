@@ -1,0 +1,97 @@
+"""The session seam: an append-only log of events, from which every request is derived."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from dsh_core import Service
+from dsh_llm.seam import Json, Message
+
+__all__ = ["SESSIONS", "LogEvent", "Session", "SessionError", "SessionInfo", "Store"]
+
+
+class SessionError(Exception):
+    """A session is missing, locked, or cannot be written. The text says what to do."""
+
+
+@dataclass(frozen=True, slots=True)
+class LogEvent:
+    """One line of the log. `time` is in Unix milliseconds."""
+
+    type: str
+    seq: int
+    time: int
+    data: Json
+    replaces: tuple[int, int] | None = None
+    """The `seq` of the first and last entries of the history that this event takes the place of."""
+
+    def to_json(self) -> dict[str, object]:
+        line = {"type": self.type, "seq": self.seq, "time": self.time, "data": self.data}
+        if self.replaces:
+            start, end = self.replaces
+            line["surfaceOp"] = {"op": "replace", "startSeq": start, "endSeq": end}
+        return line
+
+
+@dataclass(frozen=True, slots=True)
+class SessionInfo:
+    id: str
+    cwd: Path
+    created: int
+    updated: int
+    title: str = ""
+    parent: str | None = None
+
+
+class Session(Protocol):
+    """A log that is open for writing, by this holder alone."""
+
+    @property
+    def info(self) -> SessionInfo: ...
+    @property
+    def events(self) -> Sequence[LogEvent]: ...
+
+    @property
+    def history(self) -> Sequence[tuple[int, Message]]:
+        """What the model sees, each message with its event's `seq`, after compaction and rewinds."""
+
+    @property
+    def warnings(self) -> Sequence[str]:
+        """What opening the log had to repair or skip, for the user to be told."""
+
+    def append(self, type: str, data: Json, replaces: tuple[int, int] | None = None) -> LogEvent:
+        """Write one event, so that it survives this process. Raises `SessionError` if it cannot."""
+
+    def draft(self, kind: str, text: str) -> None:
+        """Note streamed `text` or `reasoning`. After a crash, all but its last second is recovered."""
+
+    def last(self, type: str) -> LogEvent | None:
+        """The newest event of *type*."""
+
+    def rewind(self, turn: int) -> None:
+        """Take the history back to the end of *turn* (0 for none), by appending; nothing is erased."""
+
+    def subscribe(self, listener: Callable[[LogEvent], None]) -> Callable[[], None]:
+        """Call *listener* after each append. Returns what stops that."""
+
+    def close(self) -> None: ...
+
+
+class Store(Protocol):
+    async def open(self, id: str, cwd: Path, *, create: bool = True, parent: str | None = None) -> Session:
+        """Resume *id*, or create it. A turn that was cut off is closed as interrupted."""
+
+    async def read(self, id: str, cwd: Path | None = None) -> Sequence[LogEvent]:
+        """The events of *id*. It takes no lock and changes no file."""
+
+    async def list(self, cwd: Path | None = None) -> Sequence[SessionInfo]:
+        """The sessions of one folder, or of all, newest first."""
+
+    async def fork(self, id: str, new_id: str, cwd: Path | None = None, turn: int | None = None) -> None:
+        """Copy *id*, up to the end of *turn*, as *new_id*."""
+
+
+SESSIONS = Service[Store]("sessions")
