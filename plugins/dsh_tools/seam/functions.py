@@ -1,0 +1,183 @@
+"""A typed Python function as a tool.
+
+Every start describes every tool, but few are called. So plain annotations become JSON Schema directly, and
+pydantic builds a validator only at a tool's first call, or for a type that is not plain.
+"""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable
+from functools import cached_property, partial
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired, TypedDict, Union, Unpack, get_args, get_origin
+
+import anyio.to_thread
+from typing_extensions import is_typeddict
+
+from dsh_core import Context
+from dsh_llm.seam import Image, Json, Text, ToolSpec
+
+from .calls import TOOLS, Invocation, Kind, Tool, ToolError, ToolResult
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+_PLAIN: dict[object, str] = {str: "string", int: "integer", float: "number", bool: "boolean"}
+_ESCALATION = {
+    "sandbox_permissions": {"type": "string", "enum": ["workspace-write", "danger-full-access"]},
+    "justification": {"type": "string", "description": "Why the wider sandbox is needed; shown to the user"},
+}
+
+
+class _Options(TypedDict, total=False):
+    name: str
+    description: str
+    kind: Kind
+    parallel: bool
+    subject: str | Callable[[Invocation], str]
+    escalates: bool
+
+
+def add_tool(ctx: Context, function: Callable[..., object], **options: Unpack[_Options]) -> Callable[[], None]:
+    """Offer *function* to the model, as `make_tool` describes. Returns what withdraws it."""
+    tool = make_tool(function, **options)
+    return ctx.contribute(TOOLS, tool.spec.name, tool)
+
+
+def make_tool(
+    function: Callable[..., object],
+    *,
+    name: str = "",
+    description: str = "",
+    kind: Kind = "other",
+    parallel: bool = False,
+    subject: str | Callable[[Invocation], str] | None = None,
+    escalates: bool = False,
+) -> Tool:
+    """A tool with *function*'s name, docstring and parameters. `Annotated[int, "text"]` describes a parameter.
+
+    A parameter annotated `Invocation` gets the call, and is not shown to the model. A plain `def` runs in a
+    worker thread. It returns text, an `Image`, a `ToolResult`, or anything that can be written as JSON.
+    *subject* is the name of the parameter that approval rules match, or a function of the call.
+    """
+    name = name or getattr(function, "__name__", "")
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise TypeError(f"{name!r} cannot name a tool. Pass name=, with 1 to 64 letters, digits, '_' and '-'.")
+    typed = _Function(function, name, escalates)
+    if isinstance(subject, str) and subject not in typed.parameters:
+        raise TypeError(f"The tool {name!r} has no parameter {subject!r} to be its subject.")
+    spec = ToolSpec(name, description or inspect.cleandoc(function.__doc__ or ""), typed.schema())
+    find = (lambda call: str(call.arguments.get(subject) or "")) if isinstance(subject, str) else subject
+    return Tool(spec, typed.run, kind, parallel, find, escalates, typed.check)
+
+
+class _Function:
+    def __init__(self, function: Callable[..., Any], name: str, escalates: bool) -> None:
+        self.function = function
+        self.name = name
+        self.extra = _ESCALATION if escalates else {}
+        every = inspect.signature(function, eval_str=True).parameters
+        for parameter in every.values():
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise TypeError(f"The tool {name!r} cannot take '{parameter}': a model passes arguments by name.")
+        self.call_names = [key for key, parameter in every.items() if parameter.annotation is Invocation]
+        self.parameters = {key: parameter for key, parameter in every.items() if key not in self.call_names}
+
+    @cached_property
+    def adapter(self) -> TypeAdapter[dict[str, Any]]:
+        from pydantic import TypeAdapter
+
+        def collect(**arguments: Any) -> dict[str, Any]:
+            return arguments
+
+        shown = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in self.parameters.values()]
+        collect.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
+        collect.__annotations__ = {p.name: p.annotation for p in shown if p.annotation is not p.empty}
+        return TypeAdapter(collect)
+
+    def schema(self) -> Json:
+        properties, required = {}, []
+        for key, parameter in self.parameters.items():
+            plain, default = _plain(parameter.annotation), parameter.default
+            if default is parameter.empty:
+                required.append(key)
+            elif plain and default is not None and type(default) not in _PLAIN:
+                plain = None  # it may be pydantic's Field()
+            elif plain and default:
+                plain["default"] = default
+            if plain is None:
+                return self.full_schema()
+            properties[key] = plain
+        return {"type": "object", "properties": properties | self.extra, **({"required": required} if required else {})}
+
+    def full_schema(self) -> Json:
+        from pydantic.json_schema import GenerateJsonSchema
+
+        class Untitled(GenerateJsonSchema):
+            def field_title_should_be_set(self, schema: object) -> bool:
+                return False
+
+        schema = self.adapter.json_schema(schema_generator=Untitled)
+        for definition in schema.get("$defs", {}).values():
+            definition.pop("title", None)
+        for key, parameter in self.parameters.items():
+            for note in getattr(parameter.annotation, "__metadata__", ()):
+                if isinstance(note, str):
+                    schema["properties"][key]["description"] = note
+        return {**schema, "properties": schema["properties"] | self.extra}
+
+    def check(self, arguments: Json) -> dict[str, Any]:
+        from pydantic import ValidationError
+
+        # Models write null for an argument that they mean to leave out.
+        optional = {key for key, parameter in self.parameters.items() if parameter.default is not parameter.empty}
+        given = {k: v for k, v in arguments.items() if k not in self.extra and not (v is None and k in optional)}
+        try:
+            return self.adapter.validate_python(given)
+        except ValidationError as error:
+            faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10])
+        takes = ", ".join([*self.parameters, *self.extra]) or "nothing"
+        raise ToolError(f"Bad arguments for {self.name}. {faults.replace(' keyword only', '')}. It takes: {takes}.")
+
+    async def run(self, call: Invocation) -> ToolResult:
+        bound = partial(self.function, **self.check(call.arguments), **dict.fromkeys(self.call_names, call))
+        is_async = inspect.iscoroutinefunction(self.function)
+        value = bound() if is_async else await anyio.to_thread.run_sync(bound, abandon_on_cancel=True)
+        if inspect.isawaitable(value):
+            value = await value
+        if isinstance(value, ToolResult):
+            return value
+        if isinstance(value, Text | Image):
+            return ToolResult((value,))
+        if value is None or isinstance(value, str):
+            return ToolResult.of("Done." if value is None else value)
+        import json
+
+        from pydantic_core import to_jsonable_python
+
+        return ToolResult.of(json.dumps(value, ensure_ascii=False, default=partial(to_jsonable_python, fallback=str)))
+
+
+def _plain(hint: Any) -> dict[str, Any] | None:
+    """The JSON Schema of a plain type, or `None` if it takes pydantic to say."""
+    origin, args = get_origin(hint), get_args(hint)
+    if is_typeddict(hint):
+        fields = inspect.get_annotations(hint)
+        inners = {key: _plain(field) for key, field in fields.items()}
+        required = [key for key in fields if key in hint.__required_keys__]
+        return {"type": "object", "properties": inners, "required": required} if all(inners.values()) else None
+    if origin is None:
+        return {"type": _PLAIN[hint]} if hint in _PLAIN else None
+    if origin is NotRequired:
+        return _plain(args[0])
+    if origin is Annotated and len(args) == 2 and isinstance(args[1], str):
+        return (inner := _plain(args[0])) and {**inner, "description": args[1]}
+    if origin in (Union, UnionType) and args[1:] == (NoneType,):
+        return _plain(args[0])
+    if origin is Literal and all(type(choice) is str for choice in args):
+        return {"type": "string", "enum": list(args)}
+    if origin is list and args:
+        return (inner := _plain(args[0])) and {"type": "array", "items": inner}
+    return None
