@@ -67,7 +67,7 @@ class Dispatcher:
     def waterfall(self, event: Waterfall[T, *Args], *args: *Args, inner: Callable[[*Args], T]) -> T: ...
     @overload
     def waterfall(self, event: str, *args: Any, inner: Callable[..., T]) -> T: ...
-    def waterfall(self, event: Any, *args: Any, inner: Any) -> Any:
+    def waterfall(self, event: str, *args: Any, inner: Listener) -> Any:  # type: ignore[misc]
         """Run *inner* inside the listeners, the first outermost. Each gets the arguments, then `next`.
 
         `next()` runs the rest, again if it is called again; `next(other)` changes their arguments.

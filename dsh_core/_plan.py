@@ -37,7 +37,7 @@ class Plan:
         """The rows to start, providers first, each with its validated config."""
         self.apply(changes)
         nodes = self.graph.nodes
-        rows = [node for id in self.waiting if (node := nodes.get(id)) and not node.owner]
+        rows = [node for id in self.waiting if (node := nodes.get(id)) and node.plugin and not node.owner]
         configs = {node: self._validated(node) for node in rows}
         order = self._ordered(rows)
         self.raise_problems()

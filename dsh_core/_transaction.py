@@ -95,7 +95,9 @@ class Transaction:
                 with anyio.move_on_after(seconds) as limit:
                     await result
                 late = limit.cancelled_caught
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            if not isinstance(error, Exception | SystemExit) and not _stray_cancellation(error):
+                raise
             raise _failed(instance, f"failed to start: {describe(error)}", error) from error
         if late or monotonic() - began > seconds:  # no deadline can interrupt a body that blocks
             raise _failed(instance, f"did not start within {seconds:g} s. Move slow work into ctx.spawn().")
@@ -104,6 +106,16 @@ class Transaction:
                 raise _failed(instance, f"declares that it provides {name!r}. Call ctx.provide() for it.")
         context._set_up = True
         self.plan.started(node, instance)
+
+
+def _stray_cancellation(error: BaseException) -> bool:
+    """On asyncio, awaiting a cancelled future raises `CancelledError` in a task that nobody cancelled."""
+    if type(error).__name__ != "CancelledError":
+        return False
+    import asyncio
+
+    task = asyncio.current_task()
+    return task is not None and not task.cancelling()
 
 
 def _failed(instance: Instance, cause: str, error: BaseException | None = None) -> CompositionError:
