@@ -1,3 +1,11 @@
 - id: base-tools
   group: true
-  config: []
+  config:
+    - {id: tools, name: tools}
+    - {id: spill-policy, name: spill-policy}
+    - {id: bash-sandbox, name: "dsh_tools.shell:executor"}
+    - {id: tool-bash, name: tool-bash}
+    - {id: tool-jobs, name: tool-jobs}
+    - {id: tool-fs, name: tool-fs}
+    - {id: tool-todo, name: tool-todo}
+    - {id: tool-ask-user, name: tool-ask-user}
