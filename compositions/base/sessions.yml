@@ -1,3 +1,5 @@
 - id: base-sessions
   group: true
-  config: []
+  config:
+    - id: session-persistence-jsonl
+      name: session-persistence-jsonl

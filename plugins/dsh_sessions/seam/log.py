@@ -1,4 +1,4 @@
-"""The session seam: an append-only log of events, from which every request is derived."""
+"""Events, open logs and the store that keeps them."""
 
 from __future__ import annotations
 
@@ -9,8 +9,6 @@ from typing import Protocol
 
 from dsh_core import Service
 from dsh_llm.seam import Json, Message
-
-__all__ = ["SESSIONS", "LogEvent", "Session", "SessionError", "SessionInfo", "Store"]
 
 
 class SessionError(Exception):
@@ -44,6 +42,7 @@ class SessionInfo:
     updated: int
     title: str = ""
     parent: str | None = None
+    """The session whose subagent this is."""
 
 
 class Session(Protocol):
@@ -56,7 +55,10 @@ class Session(Protocol):
 
     @property
     def history(self) -> Sequence[tuple[int, Message]]:
-        """What the model sees, each message with its event's `seq`, after compaction and rewinds."""
+        """What the model sees, each message with its event's `seq`, after compaction and rewinds.
+
+        Reading this or `events` costs nothing: neither is a copy, so later appends may show in it.
+        """
 
     @property
     def warnings(self) -> Sequence[str]:
@@ -69,7 +71,7 @@ class Session(Protocol):
         """Note streamed `text` or `reasoning`. After a crash, all but its last second is recovered."""
 
     def last(self, type: str) -> LogEvent | None:
-        """The newest event of *type*."""
+        """The newest event of *type*, even if a rewind has passed it."""
 
     def rewind(self, turn: int) -> None:
         """Take the history back to the end of *turn* (0 for none), by appending; nothing is erased."""
@@ -77,21 +79,35 @@ class Session(Protocol):
     def subscribe(self, listener: Callable[[LogEvent], None]) -> Callable[[], None]:
         """Call *listener* after each append. Returns what stops that."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Let another holder in. Until then the log stays open, whatever becomes of the store's row."""
 
 
 class Store(Protocol):
-    async def open(self, id: str, cwd: Path, *, create: bool = True, parent: str | None = None) -> Session:
-        """Resume *id*, or create it. A turn that was cut off is closed as interrupted."""
+    """An id names one session, whatever the folder. Where `cwd` is optional, it is where to look first."""
 
-    async def read(self, id: str, cwd: Path | None = None) -> Sequence[LogEvent]:
-        """The events of *id*. It takes no lock and changes no file."""
+    async def open(self, id: str, cwd: Path, *, create: bool = True, parent: str | None = None) -> Session:
+        """Resume *id*, or create it. A turn that was cut off is closed as interrupted.
+
+        A session of another folder is refused, unless that folder is gone.
+        """
+
+    async def find(self, id: str, cwd: Path | None = None) -> SessionInfo | None:
+        """What `list` would say of *id*, if it exists."""
+
+    async def read(
+        self, id: str, cwd: Path | None = None, *, warn: Callable[[str], object] | None = None
+    ) -> Sequence[LogEvent]:
+        """The events of *id*. It takes no lock and changes no file; *warn* is told what it skipped."""
 
     async def list(self, cwd: Path | None = None) -> Sequence[SessionInfo]:
         """The sessions of one folder, or of all, newest first."""
 
     async def fork(self, id: str, new_id: str, cwd: Path | None = None, turn: int | None = None) -> None:
         """Copy *id*, up to the end of *turn*, as *new_id*."""
+
+    async def add(self, info: SessionInfo, events: Sequence[LogEvent]) -> None:
+        """Store a session made elsewhere, whole or not at all. An id that is taken is refused."""
 
 
 SESSIONS = Service[Store]("sessions")

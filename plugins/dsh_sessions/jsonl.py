@@ -1,0 +1,179 @@
+"""The store that keeps each session as plain JSONL, at `ROOT/PROJECT/ID/events.jsonl`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import anyio
+from pydantic import BaseModel
+
+from dsh_core import Context, home, plugin
+
+from .folder import LOG, TITLE, lock, make, project_name, publish, session_name
+from .lines import Contents, decode, dump, encode, header_of, load
+from .seam import SESSIONS, History, LogEvent, Session, SessionError, SessionInfo
+from .writer import Writer, no_such_turn, now
+
+_READ_IN_A_THREAD = 1 << 20
+
+
+class Config(BaseModel):
+    root: str | None = None
+    """The folder of the logs; `$DSH_HOME/sessions` by default."""
+
+
+@plugin(provides=[SESSIONS], config=Config)
+def jsonl(ctx: Context, config: Config) -> None:
+    """Keep each session as a plain JSONL file."""
+    ctx.provide(SESSIONS, JsonlStore(ctx.path(config.root, "root") if config.root else home() / "sessions"))
+
+
+class JsonlStore:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    async def open(self, id: str, cwd: Path, *, create: bool = True, parent: str | None = None) -> Session:
+        with self._explained(), ExitStack() as undo:
+            folder = (self._locate(id, cwd) or self._make(id, cwd)) if create else self._require(id, cwd)
+            held = undo.enter_context(lock(folder, id))
+            info = SessionInfo(_as_stored(id), _canonical(cwd), now(), now(), parent=parent)
+            if not (folder / LOG).exists():
+                if theirs := next(folder.glob("session*.jsonl*"), None):  # a blank log would hide it
+                    raise SessionError(f"Session {id!r} is DSH's. To resume it: dsh sessions import {theirs}")
+                publish(folder / LOG, dump(info, ()))
+            contents = await _load(folder)
+            warnings = _check_owner(contents.header or info, info)
+            info = contents.header or info
+            warnings += _repair(folder, info, contents)
+            writer = Writer(folder, held, info, contents, warnings)
+            undo.callback(writer.close)
+            writer.recover()
+            undo.pop_all()
+            return writer
+
+    async def find(self, id: str, cwd: Path | None = None) -> SessionInfo | None:
+        with self._explained():
+            return _describe(folder) if (folder := self._locate(id, cwd)) else None
+
+    async def read(
+        self, id: str, cwd: Path | None = None, *, warn: Callable[[str], object] | None = None
+    ) -> Sequence[LogEvent]:
+        with self._explained():
+            contents = await _load(self._require(id, cwd))
+        if warn:
+            for note in contents.damage:
+                warn(note)
+        return contents.events
+
+    async def list(self, cwd: Path | None = None) -> Sequence[SessionInfo]:
+        return await anyio.to_thread.run_sync(self._list, cwd)
+
+    async def fork(self, id: str, new_id: str, cwd: Path | None = None, turn: int | None = None) -> None:
+        with self._explained():
+            folder = self._require(id, cwd)
+            info, events = _describe(folder), (await _load(folder)).events
+        if turn == 0:
+            events = []
+        elif turn is not None:
+            ends = [at for at, event in enumerate(events) if event.type == "turn/end" and event.data["turn"] == turn]
+            if not ends:
+                raise no_such_turn(id, turn)
+            events = events[: ends[-1] + 1]
+        await self.add(replace(info, id=new_id, created=now(), parent=None), events)
+
+    async def add(self, info: SessionInfo, events: Sequence[LogEvent]) -> None:
+        title = History(events).title
+        with self._explained():
+            folder = self._locate(info.id, info.cwd) or self._make(info.id, info.cwd)
+            taken = SessionError(f"Session {info.id!r} already exists, in {folder}. Choose another id.")
+            if (folder / LOG).exists():
+                raise taken
+            with lock(folder, info.id):
+                if (folder / LOG).exists():  # another process got there first
+                    raise taken
+                publish(folder / TITLE, _as_stored(title).encode())
+                publish(folder / LOG, dump(replace(info, cwd=_canonical(info.cwd)), events), sync=True)
+
+    def _list(self, cwd: Path | None) -> Sequence[SessionInfo]:
+        found, wanted = [], cwd and _canonical(cwd)
+        for log in self._root.glob(f"{project_name(wanted) if wanted else '*'}/*/{LOG}"):
+            with suppress(OSError, SessionError):  # removed meanwhile, or of a newer format
+                found.append(_describe(log.parent))
+        return sorted((info for info in found if wanted in (None, info.cwd)), key=lambda info: -info.updated)
+
+    def _locate(self, id: str, cwd: Path | None) -> Path | None:
+        if not id:
+            raise SessionError("A session id cannot be empty.")
+        name = session_name(_as_stored(id))
+        if cwd and ((folder := self._root / project_name(_canonical(cwd)) / name) / LOG).exists():
+            return folder
+        return next((log.parent for log in self._root.glob(f"*/{name}/{LOG}")), None)
+
+    def _require(self, id: str, cwd: Path | None) -> Path:
+        if folder := self._locate(id, cwd):
+            return folder
+        raise SessionError(f"There is no session {id!r} in {self._root}. `dsh sessions list --all` shows the ids.")
+
+    def _make(self, id: str, cwd: Path) -> Path:
+        make(folder := self._root / project_name(_canonical(cwd)) / session_name(_as_stored(id)))
+        return folder
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise SessionError(
+                f"Cannot use {error.filename or self._root}: {error.strerror}. "
+                "Sessions need a writable folder with free space; DSH_HOME chooses another."
+            ) from error
+
+
+def _as_stored(text: str) -> str:
+    return str(decode(encode(text)))
+
+
+def _canonical(cwd: Path) -> Path:
+    return Path(_as_stored(str(cwd.resolve())))
+
+
+async def _load(folder: Path) -> Contents:
+    log = folder / LOG
+    return await anyio.to_thread.run_sync(load, log) if log.stat().st_size > _READ_IN_A_THREAD else load(log)
+
+
+def _describe(folder: Path) -> SessionInfo:
+    log = folder / LOG
+    updated = log.stat().st_mtime_ns // 1_000_000
+    with log.open("rb") as file:
+        header = header_of(file.readline(), log)
+    if header and (folder / TITLE).exists():
+        return replace(header, updated=updated, title=(folder / TITLE).read_text("utf-8", "replace"))
+    contents = load(log)
+    header = contents.header or SessionInfo(folder.name, Path(), updated, updated)
+    return replace(header, updated=updated, title=contents.history.title)
+
+
+def _check_owner(stored: SessionInfo, wanted: SessionInfo) -> list[str]:
+    if stored.id != wanted.id and stored.id.lower() == wanted.id.lower():  # on a disk that ignores case
+        raise SessionError(f"Session {stored.id!r} exists, and {wanted.id!r} differs only in case. Choose another id.")
+    if stored.cwd == wanted.cwd:
+        return []
+    if stored.cwd.exists():
+        raise SessionError(f"Session {stored.id!r} belongs to {stored.cwd}. Resume it there, or choose another id.")
+    return [f"Session {stored.id!r} began in {stored.cwd}, which is gone. It goes on in {wanted.cwd}."]
+
+
+def _repair(folder: Path, info: SessionInfo, contents: Contents) -> list[str]:
+    """Leave a log that is whole and can be appended to. Returns what the user should be told."""
+    log, notes = folder / LOG, contents.damage
+    if notes:
+        original = folder / f"damaged-{now()}"
+        publish(original, log.read_bytes(), sync=True)
+        notes = [*notes[:10], f"Dropped {len(notes)} unreadable line(s). The original is kept as {original}."]
+    if notes or not contents.header or not contents.ends_in_newline:
+        publish(log, dump(info, contents.events), sync=True)
+    return notes

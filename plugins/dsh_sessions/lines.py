@@ -1,0 +1,112 @@
+"""The bytes of a log: a header line, then one event a line."""
+
+from __future__ import annotations
+
+import json
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, from_json, to_json
+
+from .seam import History, LogEvent, SessionError, SessionInfo
+
+FORMAT = "dsh-py"
+VERSION = 1
+# JSON allows these raw, but `str.splitlines` and some editors would break the line at them.
+_BREAKS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
+
+
+def encode(value: object) -> bytes:
+    """One line of valid UTF-8, in which a lone surrogate has become U+FFFD."""
+    try:
+        line = to_json(value, inf_nan_mode="null", fallback=dict)
+    except (PydanticSerializationError, UnicodeError):
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=dict)
+        line = re.sub("[\ud800-\udfff]", "\ufffd", text).encode()
+    if not line.isascii():
+        for raw, escaped in _BREAKS:
+            line = line.replace(raw, escaped)
+    return line + b"\n"
+
+
+def decode(line: bytes) -> Any:
+    """The value on a line. Raises `ValueError` if there is none."""
+    try:
+        return from_json(line)
+    except ValueError:  # it is stricter than JSON about depth and surrogates
+        try:
+            return json.loads(encode(json.loads(line.decode())))
+        except RecursionError:
+            raise ValueError("nested too deeply") from None
+
+
+def event_of(line: bytes) -> LogEvent:
+    match record := decode(line):
+        case {"type": str(type), "seq": int(seq), "time": int(time), "data": dict(data)}:
+            match record.get("surfaceOp"):
+                case {"startSeq": int(start), "endSeq": int(end)}:
+                    return LogEvent(type, seq, time, data, (start, end))
+            return LogEvent(type, seq, time, data)
+    raise ValueError("not an event")
+
+
+def header_of(line: bytes, path: Path) -> SessionInfo | None:
+    """What a first line says, or `None` if it is damaged."""
+    try:
+        record = decode(line.removeprefix(BOM_UTF8))
+    except ValueError:
+        return None
+    match record:
+        case {"type": "session", "format": "dsh-py", "version": int(version)} if version > VERSION:
+            raise SessionError(
+                f"{path}:1: this log has format version {version}, and this dsh reads up to {VERSION}. Upgrade dsh."
+            )
+        case {"type": "session", "format": "dsh-py", "id": str(id), "cwd": str(cwd), "createdAt": int(created)}:
+            return SessionInfo(id, Path(cwd), created, created, parent=record.get("parentSession"))
+    return None
+
+
+def dump(info: SessionInfo, events: Iterable[LogEvent]) -> bytes:
+    header = {"type": "session", "format": FORMAT, "version": VERSION, "id": info.id}
+    header |= {"createdAt": info.created, "cwd": str(info.cwd)}
+    if info.parent:
+        header["parentSession"] = info.parent
+    return encode(header) + b"".join(encode(event.to_json()) for event in events)
+
+
+@dataclass(slots=True)
+class Contents:
+    header: SessionInfo | None = None
+    events: list[LogEvent] = field(default_factory=list)
+    history: History = field(default_factory=History)
+    damage: list[str] = field(default_factory=list)
+    ends_in_newline: bool = True
+
+
+def load(path: Path) -> Contents:
+    """Every whole record of a log, and a note on each line that is not one."""
+    log, seen = Contents(), set()
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            log.ends_in_newline = line.endswith(b"\n")
+            if not line.removeprefix(BOM_UTF8).strip():
+                continue
+            if not seen and not log.header and (header := header_of(line, path)):
+                log.header = header
+                continue
+            try:
+                event = event_of(line)
+                if event.seq in seen:
+                    raise ValueError(f"event {event.seq} a second time")
+                log.history.add(event)
+            except (ValueError, OverflowError) as error:
+                what = f"a damaged line: {error}" if log.ends_in_newline else f"a torn last line of {len(line)} bytes"
+                log.damage.append(f"{path}:{number}: skipped {what}.")
+            else:
+                seen.add(event.seq)
+                log.events.append(event)
+    return log
