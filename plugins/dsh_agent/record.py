@@ -1,0 +1,124 @@
+"""How a turn is written to its log, in DSH's event shapes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from dsh_llm.seam import (
+    Json,
+    Message,
+    ModelInfo,
+    Reasoning,
+    Reply,
+    Request,
+    Text,
+    ToolAddition,
+    ToolCall,
+    ToolRemoval,
+)
+from dsh_tools.seam import ToolResult
+
+from .seam import Ending, Turn
+
+NOT_STARTED = ToolResult((Text("Error: the turn ended before this call started. It did not run."),), True)
+INTERRUPTED = ToolResult((Text("Error: this call was interrupted, and may have partly run."),), True)
+
+
+def log_settings(turn: Turn, request: Request) -> None:
+    """Log whatever differs from the last request, messages aside. The model is told of changed tools."""
+    session = turn.agent.session
+    last = session.last("system/message")
+    if request.system != (Message.from_json(last.data["message"]).text if last else ""):
+        turn.log("system/message", message=Message("system", (Text(request.system),), kind="system-prompt").to_json())
+
+    config = {
+        "provider": request.provider,
+        "model": request.model,
+        "maxTokens": request.max_tokens,
+        "reasoningEffort": request.reasoning_effort,
+        "temperature": request.temperature,
+    }
+    header = {
+        "config": {name: value for name, value in config.items() if value is not None},
+        "tools": [{"name": t.name, "description": t.description, "parameters": t.parameters} for t in request.tools],
+    }
+    last = session.last("request/header")
+    if last and last.data["header"] == header:
+        return
+    if last:
+        before = [tool["name"] for tool in last.data["header"].get("tools", ())]
+        now = {tool.name for tool in request.tools}
+        added = (ToolAddition(t.name, t.description, t.parameters) for t in request.tools if t.name not in before)
+        if changes := (*(ToolRemoval(name) for name in before if name not in now), *added):
+            turn.log("developer/message", message=Message("developer", changes, kind="tool-change").to_json())
+    session.append("request/header", {"header": header, "reason": "change" if last else "initial"})
+
+
+def log_model(turn: Turn, model: ModelInfo) -> None:
+    data = {"provider": model.provider, "model": model.id, "contextWindow": model.context_window}
+    last = turn.agent.session.last("request/context")
+    if not last or last.data != data:
+        turn.agent.session.append("request/context", data)
+
+
+def log_reply(turn: Turn, reply: Reply, whole: bool) -> Message:
+    """Log an answer. Of one that was cut short only the words are kept: its calls may be incomplete."""
+    message = reply.message
+    turn.spend(reply.usage)
+    turn.text = message.text or turn.text
+    if not whole:
+        words = tuple(block for block in message.content if isinstance(block, Text | Reasoning) and block.text)
+        message = replace(message, content=words)
+    if whole or message.content:
+        flags = {} if whole else {"interrupted": True}
+        turn.log("assistant/message", message=message.to_json(), usage=reply.usage.to_json(), **flags)
+    return message
+
+
+def log_result(turn: Turn, call: ToolCall, result: ToolResult) -> None:
+    message = Message("tool", result.content, kind="tool", tool_call_id=call.id, is_error=result.is_error)
+    turn.log("tool/result", message=message.to_json(), **({"meta": result.meta} if result.meta else {}))
+
+
+def close_turn(turn: Turn, ending: Ending, inbox: list[Message]) -> None:
+    """Answer every open call, log what was still waiting in *inbox*, and end the step and the turn.
+
+    It writes only what the log lacks, so it can be tried again.
+    """
+    session = turn.agent.session
+    if not _is_open(turn, "turn"):
+        return
+    if _is_open(turn, "step"):
+        for call, started in _open_calls(turn):
+            log_result(turn, call, INTERRUPTED if started else NOT_STARTED)
+        turn.log("step/end")
+    while inbox:
+        session.append("user/message", inbox[0].to_json())
+        del inbox[0]
+    reason: dict[str, Json | str] = {"kind": ending}
+    if ending == "aborted":
+        reason["reason"] = {"kind": "user"}
+    elif error := turn.error:
+        status = {"status": error.status} if error.status else {}
+        reason["error"] = {"message": str(error), "code": error.code, **status}
+    session.append("turn/end", {"turn": turn.number, "reason": reason, "usage": turn.usage.to_json()})
+
+
+def _is_open(turn: Turn, what: str) -> bool:
+    start, end = (turn.agent.session.last(f"{what}/{edge}") for edge in ("start", "end"))
+    return start is not None and start.data["turn"] == turn.number and (end is None or end.seq < start.seq)
+
+
+def _open_calls(turn: Turn) -> list[tuple[ToolCall, bool]]:
+    started, answered = set(), set()
+    for event in reversed(turn.agent.session.events):
+        if event.type == "tool/call":
+            started.add(event.data["callId"])
+        elif event.type == "tool/result":
+            answered.add(event.data["message"]["toolCallId"])
+        elif event.type == "assistant/message":
+            calls = Message.from_json(event.data["message"]).tool_calls
+            return [(call, call.id in started) for call in calls if call.id not in answered]
+        elif event.type == "step/start":
+            break
+    return []
