@@ -1,3 +1,13 @@
 - id: base-guards
   group: true
-  config: []
+  config:
+    - id: permission
+      name: dsh_approval.presets:presets
+    - id: sandbox-policy
+      name: sandbox-policy
+      config:
+        mode: !env [DSH_PERMISSION_MODE, null]
+    - id: sandbox
+      name: sandbox-local
+    - id: approval
+      name: user-approval

@@ -11,7 +11,7 @@ from dsh_llm.seam import Json
 from dsh_sandbox.seam import Mode
 from dsh_sessions.seam import Session
 
-__all__ = ["APPROVAL", "Answer", "Answerer", "Approval", "ApprovalRequest", "Decision", "Question"]
+__all__ = ["APPROVAL", "PRESET", "Answer", "Answerer", "Approval", "ApprovalRequest", "Decision", "Preset", "Question"]
 
 Answer = Literal["once", "session", "deny"]
 
@@ -62,4 +62,13 @@ class Approval(Protocol):
         """What the model is told beforehand about asking for more access."""
 
 
+@dataclass(frozen=True, slots=True)
+class Preset:
+    """The sandbox mode and approval policy to use where their own rows set none."""
+
+    sandbox: Mode = "workspace-write"
+    approval: Literal["ask", "never"] = "ask"
+
+
 APPROVAL = Service[Approval]("approval")
+PRESET = Service[Preset]("permission-preset")

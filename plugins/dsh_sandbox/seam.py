@@ -7,9 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
-from dsh_core import Generation, Service
+from dsh_core import Event, Generation, Service
 
-__all__ = ["MODES", "POLICY", "SANDBOX", "Mode", "Policies", "Policy", "Process", "Sandbox", "SandboxError"]
+__all__ = [
+    "APPROVE_RELOAD",
+    "MODES",
+    "POLICY",
+    "SANDBOX",
+    "Mode",
+    "Policies",
+    "Policy",
+    "Process",
+    "Sandbox",
+    "SandboxError",
+]
 
 Mode = Literal["read-only", "workspace-write", "danger-full-access"]
 MODES: tuple[Mode, ...] = ("read-only", "workspace-write", "danger-full-access")
@@ -32,11 +43,17 @@ class Policy:
     """The running harness's own files: not writable, even inside a writable folder."""
     hidden: tuple[Path, ...] = ()
     """Files that hold secrets: not readable."""
+    scratch: Path | None = None
+    """The writable folder that commands get as `$TMPDIR`."""
 
     def for_reading(self, path: Path) -> Path:
         """*path* with links and `..` resolved. Raises `SandboxError` if it may not be read."""
-        real = path.resolve()
-        if any(real.is_relative_to(secret) for secret in self.hidden):
+        try:
+            real = path.resolve()
+        except (OSError, RuntimeError, ValueError) as error:
+            raise SandboxError(f"{str(path)!r} is not a usable path: {error}") from None
+        memory = real.parts[1:2] == ("proc",) and real.name in ("environ", "mem", "kcore")
+        if memory or any(real.is_relative_to(secret) for secret in self.hidden):
             raise SandboxError(f"{path} holds credentials, which tools cannot read.")
         return real
 
@@ -62,7 +79,7 @@ class Process(Protocol):
         """The next piece of standard output and error, merged; empty once every writer has closed it."""
 
     async def wait(self) -> int:
-        """The command's exit code. Raises `SandboxError` if the sandbox failed and the command never ran."""
+        """The command's exit code. Death by a signal is 128 plus its number."""
 
     async def aclose(self) -> None:
         """Kill whatever is left of it, and release its pipes. Safe to call twice, and while cancelled."""
@@ -75,3 +92,5 @@ class Sandbox(Protocol):
 
 POLICY = Service[Policies]("sandbox-policy")
 SANDBOX = Service[Sandbox]("sandbox")
+APPROVE_RELOAD = Event[()]("sandbox/approve-reload")
+"""Emit it when the user accepts what commands wrote to the harness's own files. The next reload goes ahead."""
