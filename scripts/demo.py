@@ -1,0 +1,5 @@
+"""Set up, then run `dsh demo`."""
+
+from environment import prepare, run
+
+run(prepare() / "dsh", "demo")
