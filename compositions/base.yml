@@ -4,3 +4,9 @@
 - include: ./base/context.yml
 - include: ./base/sessions.yml
 - include: ./base/agent.yml
+
+# The user's own files in $DSH_HOME. They apply once the profile that includes this file is complete.
+- home:
+    - settings: settings.yaml
+    - patch: profiles/{profile}/cordis.patch.yml
+    - patch: cordis.patch.yml

@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
-from .._errors import Problem
-from .._row import Row
+from .._code.entry_points import rescan
+from ._composer import Composer, Composition, Layer
 
-Layer = str | Path | Sequence[Mapping[str, Any]]
-
-
-@dataclass(slots=True)
-class Composition:
-    rows: list[Row] = field(default_factory=list)
-    """Empty if a problem, such as a file that does not parse, makes the rest not worth checking."""
-    files: set[Path] = field(default_factory=set)
-    """Every file that was read or looked for, also when there are problems."""
-    problems: list[Problem] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+__all__ = ["Composition", "Layer", "compose"]
 
 
 def compose(layers: Sequence[Layer], previous: Composition | None = None) -> Composition:
     """Apply *layers* in order. *previous* is the composition now running, if this is a reload."""
-    if layers:
-        raise NotImplementedError
-    return Composition()
+    if previous:
+        rescan()
+    composer = Composer(previous)
+    for index, layer in enumerate(layers):
+        composer.layer(layer, first=not index)
+    return composer.finish()

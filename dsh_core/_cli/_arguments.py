@@ -1,0 +1,132 @@
+"""Telling the launcher's arguments from those of the app that it starts."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+_USAGE = """\
+dsh [TASK]
+       dsh COMMAND [options] [its arguments]
+       dsh --profile NAME|FILE [options] [its arguments]"""
+_TOOLS = {
+    "check": "find every error in a composition, starting nothing",
+    "tree": "draw the rows, and what each provides and needs",
+    "plugins": "list the installed plugins and their config fields",
+    "schema": "print a JSON Schema of compositions, for editors",
+    "new-plugin": "write a plugin package to start from",
+}
+
+
+class Launch(argparse.Namespace):
+    tool: str = ""
+    """One of the launcher's own commands; nothing to run the composition."""
+    profile: str | None = None
+    patch: list[str]
+    watch: bool = False
+    arguments: list[str]
+    json: bool = False
+    mermaid: bool = False
+    name: str
+
+    @property
+    def layers(self) -> list[str]:
+        return [self.profile or "headless", *self.patch]
+
+
+def parse(words: list[str]) -> Launch:
+    own = _take_options(words)
+    launch = _parser().parse_args(own, Launch())
+    if launch.profile is None and words:
+        if words[0] in _TOOLS:
+            return _tool_parser(words[0]).parse_args([*own, *words[1:]], Launch(tool=words[0]))
+        if words[0] in ("-h", "--help"):
+            print(_parser().format_help(), _commands(), sep="\n")
+            raise SystemExit(0)
+        if words[0] in _installed():
+            own += ["--profile", words.pop(0), *_take_options(words)]
+            launch = _parser().parse_args(own, Launch())
+    if launch.profile is None:
+        launch.profile = "chat" if all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)) else "headless"
+    launch.arguments = words
+    return launch
+
+
+def _take_options(words: list[str]) -> list[str]:
+    """Remove the launcher's options from the front of *words*."""
+    taken: list[str] = []
+    while words and words[0].partition("=")[0] in (
+        "--profile",
+        "--patch",
+        "--watch",
+        "--dump-config",
+        "--version",
+        "-V",
+    ):
+        count = 2 if words[0] in ("--profile", "--patch") else 1
+        taken += words[:count]
+        del words[:count]
+    return taken
+
+
+def _layer_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--profile", metavar="NAME|FILE", help="an installed composition, or a YAML file")
+    parser.add_argument(
+        "--patch", metavar="FILE", action="append", default=[], type=_patch, help="apply a file on top; repeatable"
+    )
+
+
+def _patch(text: str) -> str:
+    """A patch is a file if there is one by that name, whatever its ending."""
+    import os.path
+
+    return os.path.join(".", text) if os.path.isfile(text) else text
+
+
+def _parser() -> argparse.ArgumentParser:
+    description = "Run a composition of plugins. With no command: chat at a terminal, and headless elsewhere."
+    parser = argparse.ArgumentParser("dsh", _USAGE, description, allow_abbrev=False)
+    _layer_options(parser)
+    parser.add_argument("--watch", action="store_true", help="reload YAML and plugin code on every save")
+    parser.add_argument(
+        "--dump-config",
+        dest="tool",
+        action="store_const",
+        const="dump-config",
+        help="print each value with its file and line, and exit",
+    )
+    parser.add_argument("-V", "--version", action=_Version, nargs=0, help="print the version, and exit")
+    return parser
+
+
+def _tool_parser(tool: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(f"dsh {tool}", description=_TOOLS[tool].capitalize() + ".", allow_abbrev=False)
+    if tool in ("check", "tree", "schema"):
+        _layer_options(parser)
+    if tool in ("tree", "plugins"):
+        formats = parser.add_mutually_exclusive_group()
+        formats.add_argument("--json", action="store_true", help="print JSON")
+        if tool == "tree":
+            formats.add_argument("--mermaid", action="store_true", help="print a Mermaid flowchart")
+    if tool == "new-plugin":
+        parser.add_argument("name", metavar="NAME", help="the plugin's name, and that of its new folder")
+    return parser
+
+
+class _Version(argparse.Action):
+    def __call__(self, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"dsh {version('dsh-py')}")
+        raise SystemExit(0)
+
+
+def _installed() -> list[str]:
+    from .._code.entry_points import COMPOSITIONS, installed
+
+    return sorted(installed(COMPOSITIONS))
+
+
+def _commands() -> str:
+    lines = ["commands:", *(f"  {name:<21} {summary}" for name, summary in _TOOLS.items())]
+    return "\n".join([*lines, "", "installed compositions (dsh NAME --help):", "  " + ", ".join(_installed())])

@@ -1,0 +1,80 @@
+"""A `compat` item: the names that another product's files use, and what they hold that we lack."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from .._errors import Problem, suggest
+from ._value import Value
+
+
+@dataclass(slots=True)
+class Compat:
+    product: str = ""
+    prefix: str = ""
+    """What the product's plugin names start with. Names below are written without it."""
+    ids: dict[str, str] = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)
+    absent: list[str] = field(default_factory=list)
+    """Row ids and plugin names that are skipped with a warning."""
+    keys: dict[str, list[str]] = field(default_factory=dict)
+    """By our plugin's name, the dotted config paths that are dropped with a warning. `*` is any one step."""
+    restrictions: dict[str, str] = field(default_factory=dict)
+    """What to do instead, for each row, plugin or `plugin.path` above that it would be unsafe to skip."""
+
+    def extend(self, item: Value) -> None:
+        names = [each.name for each in fields(self)]
+        for key, value in item.expect(dict, "`compat`", "a mapping").items():
+            if key not in names:
+                raise value.error(f"`compat` has no key {key!r}.{suggest(key, names)}")
+            old = getattr(self, key)
+            value.expect(type(old), f"`{key}`", {str: "text", list: "a list", dict: "a mapping"}[type(old)])
+            for inner in value.data.values() if isinstance(old, dict) else value.data if isinstance(old, list) else ():
+                for text in inner.expect(list, "each entry", "a list") if key == "keys" else [inner]:
+                    text.expect(str, "each entry", "text")
+            new = value.plain((), {}, [])
+            setattr(self, key, old | new if isinstance(old, dict) else old + new if isinstance(old, list) else new)
+
+    def foreign(self, name: object) -> str:
+        """*name* without the prefix if it is one of the product's plugin names, and otherwise nothing."""
+        if self.prefix and isinstance(name, str) and name.startswith(self.prefix):
+            return name.removeprefix(self.prefix)
+        return ""
+
+    def lacks(self, name: str) -> bool:
+        return name in self.absent or name in self.restrictions
+
+    def skip(self, name: str, what: str, at: Value, binding: bool) -> tuple[Problem, bool]:
+        """What to say of something that we lack, and whether it is an error."""
+        if binding and name in self.restrictions:
+            cause = f"{self.product}'s {what} does not exist here, and ignoring it could loosen a restriction."
+            return at.problem(f"{cause} {self.restrictions[name]}"), True
+        return at.problem(f"{self.product}'s {what} does not exist here, and is ignored."), False
+
+    def pruned(self, id: str, plugin: str, config: Value, say: Callable[[Problem, bool], None]) -> Value:
+        """*config* without the keys that we lack."""
+        for pattern in self.keys.get(plugin, ()):
+            dropped: list[tuple[str, Value]] = []
+            config = _without(config, pattern.split("."), "config", dropped)
+            for path, value in dropped:
+                say(*self.skip(f"{plugin}.{pattern}", f"key {path} of {id!r}", value, True))
+        return config
+
+
+def _without(value: Value, steps: list[str], path: str, dropped: list[tuple[str, Value]]) -> Value:
+    def kept(pairs: Any) -> Iterator[tuple[Any, Value]]:
+        for key, inner in pairs:
+            if steps[0] not in ("*", key):
+                yield key, inner
+            elif steps[1:]:
+                yield key, _without(inner, steps[1:], f"{path}.{key}", dropped)
+            else:
+                dropped.append((f"{path}.{key}", inner))
+
+    if isinstance(value.data, dict):
+        return value._replace(data=dict(kept(value.data.items())))
+    if isinstance(value.data, list):
+        return value._replace(data=[inner for _, inner in kept(enumerate(value.data))])
+    return value

@@ -1,0 +1,344 @@
+"""Applying a composition's items, top to bottom."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from .._code.entry_points import COMPOSITIONS, installed
+from .._errors import CompositionError, Problem, suggest
+from .._home import home
+from .._row import Row
+from . import _files
+from ._compat import Compat
+from ._draft import FIELDS, Draft
+from ._value import Value, wrap
+
+Layer = str | Path | Sequence[Mapping[str, Any]]
+
+MAX_NESTING = 32
+MAX_FILES = 1000
+_ROW_KEYS = ("id", *FIELDS, "group", "insert")
+_DIRECTIVES = ("include", "home", "compat")
+_GROUP = "cordis:group"
+
+
+@dataclass(slots=True)
+class Composition:
+    rows: list[Row] = field(default_factory=list)
+    """Empty if a problem, such as a file that does not parse, makes the rest not worth checking."""
+    files: set[Path] = field(default_factory=set)
+    """Every file that was read or looked for, also when there are problems."""
+    problems: list[Problem] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    texts: dict[Path, str] = field(default_factory=dict)
+    """Each file that had something in it, by which a reload knows one that is half written."""
+    folder: Path = field(default_factory=Path.cwd)
+    """The working folder at the first load, against which layers resolve."""
+
+
+class Composer:
+    def __init__(self, previous: Composition | None) -> None:
+        self.result = Composition(folder=previous.folder) if previous else Composition()
+        self._before = previous.texts if previous else {}
+        self._root = Draft("", None, group=True)
+        self._drafts: dict[str, Draft] = {}
+        self._repeats: dict[str, int] = {}
+        self._compat = Compat()
+        self._open: list[tuple[Path, Value]] = []
+        """The files being applied, outermost first, each with the item that asked for it."""
+        self._applied = 0
+        self._installed: set[str] = set()
+        self._profile = ""
+        """The outermost installed composition, while it is being applied."""
+        self._home: list[Value] | None = []
+        """The home layers still to come; `None` once they have had their turn."""
+        self._home_fixed = False
+        """Whether the user's own file chose them, which an installed composition does not undo."""
+        self._shared = False
+        """Whether the file being applied also serves other profiles."""
+        self._incomplete = False
+        """Whether a file could not be read, so that any id may be one of its rows."""
+
+    def layer(self, layer: Layer, first: bool) -> None:
+        with self._noting():
+            if isinstance(layer, str | os.PathLike):
+                self._include(layer, Value(None), self._root)
+                if first and not self.result.texts and not self.result.problems:
+                    (path,) = self.result.files
+                    raise _files.refusal(path, 1, "the file is empty. Add rows, or write [] for none.")
+            else:
+                self._items(wrap(list(layer)), self._root)
+        self._home_layers("")
+
+    def finish(self) -> Composition:
+        if not self._incomplete:
+            stack = [(self._root, True)]
+            for group, enabled in stack:
+                for position, draft in enumerate(group.members.values()):
+                    on = enabled and not ("disabled" in draft.values and draft.values["disabled"].data)
+                    if "config" in draft.values and isinstance(draft.name, str):
+                        say = self._say if on else lambda problem, error: None
+                        draft.values["config"] = self._compat.pruned(draft.id, draft.name, draft.values["config"], say)
+                    self.result.rows.append(draft.row(position, self.result.problems if on else []))
+                    if draft.members:
+                        stack.append((draft, on))
+        self.result.problems = list(dict.fromkeys(self.result.problems))
+        return self.result
+
+    @contextmanager
+    def _noting(self) -> Iterator[None]:
+        """Record a problem and go on with what follows the block, so that one pass finds them all."""
+        try:
+            yield
+        except CompositionError as error:
+            self.result.problems += error.problems
+
+    def _say(self, problem: Problem, error: bool) -> None:
+        if error:
+            self.result.problems.append(problem)
+        else:
+            self.result.warnings.append(str(problem))
+
+    # Files
+
+    def _include(self, target: str | os.PathLike[str], at: Value, parent: Draft) -> None:
+        try:
+            if not (isinstance(target, str) and _files.is_name(target)):
+                folder = Path(at.mark.file).parent if at.mark else self.result.folder
+                self._file(folder / os.path.expanduser(target), at, lambda items: self._items(items, parent))
+                return
+            path = _files.locate(target, at)
+            self._check_cycle(path, at)
+            if target in self._installed:
+                return
+            self._installed.add(target)
+            outer, self._profile = self._profile, self._profile or target
+            try:
+                self._file(path, at, lambda items: self._items(items, parent))
+            finally:
+                self._profile = outer
+            if not outer:
+                self._home_layers(target)
+        except CompositionError:
+            self._incomplete = True
+            raise
+
+    def _file(self, path: Path, at: Value, apply: Callable[[Value], None]) -> None:
+        from ._yaml import parse
+
+        if os.path.realpath(tidy := os.path.abspath(path)) == os.path.realpath(path):
+            path = Path(tidy)
+        self.result.files.add(path)
+        self._check_cycle(path, at)
+        self._applied += 1
+        if len(self._open) >= MAX_NESTING or self._applied > MAX_FILES:
+            raise at.error(f"includes go more than {MAX_NESTING} deep or number over {MAX_FILES}, the limits.")
+        text, before = _files.read(path, at), self._before.get(path, "")
+        document = parse(text, str(path))
+        if document is None:
+            if before:
+                raise _files.refusal(path, 1, "the file is now empty, as if half saved. To clear it, write [].")
+            return
+        if _files.cut_short(text, before):
+            cause = "the file stops part-way through this line, as if half saved. If it is whole, end the line."
+            raise _files.refusal(path, text.count("\n") + 1, cause)
+        self.result.texts[path] = text
+        self._open.append((path, at))
+        try:
+            apply(document)
+        finally:
+            self._open.pop()
+
+    def _check_cycle(self, path: Path, at: Value) -> None:
+        for index, (outer, _) in enumerate(self._open):
+            if outer.name == path.name and os.path.realpath(outer) == os.path.realpath(path):
+                ring = [*(str(asker.mark) for _, asker in self._open[index + 1 :]), str(at.mark), str(path)]
+                raise at.error(f"these includes form a cycle: {' -> '.join(ring)}. Remove one.")
+
+    def _home_layers(self, profile: str) -> None:
+        if not (layers := self._home):
+            return
+        self._home = None
+        for layer in layers:
+            ((kind, relative),) = layer.data.items()
+            if not profile and "{profile}" in relative.data:
+                continue
+            path = Path(os.path.abspath(home() / relative.data.replace("{profile}", profile)))
+            self.result.files.add(path)
+            self._shared = "{profile}" not in relative.data
+            try:
+                if os.path.lexists(path):
+                    self._file(path, Value(None), self._settings if kind == "settings" else self._patch)
+            except CompositionError as error:
+                self._incomplete = True
+                self.result.problems += error.problems
+        self._shared = False
+
+    def _patch(self, items: Value) -> None:
+        self._items(items, self._root)
+
+    def _settings(self, sections: Value) -> None:
+        if sections.data != []:
+            for id, config in sections.expect(dict, "a settings file", "a mapping from row id to config").items():
+                with self._noting():
+                    self._row(Value({"id": Value(id, config.mark), "config": config}, config.mark), self._root)
+
+    # Items
+
+    def _items(self, items: Value, parent: Draft) -> None:
+        for item in items.expect(list, "a composition", "a list of items that each start with `- `"):
+            with self._noting():
+                keys = item.expect(dict, "an item", "a mapping such as `id: NAME`")
+                if directive := next((key for key in _DIRECTIVES if key in keys), None):
+                    self._directive(directive, item, parent)
+                else:
+                    self._row(item, parent)
+
+    def _directive(self, key: str, item: Value, parent: Draft) -> None:
+        for other, value in item.data.items():
+            if other != key:
+                self._say(value.problem(f"`{key}` takes no {other!r}. Start a new item with `- `."), True)
+        value = item.data[key]
+        if key == "include":
+            self._include(value.expect(str, "`include`", "a path or a composition's name"), value, parent)
+        elif key == "compat":
+            self._compat.extend(value)
+        else:
+            form = "`patch: PATH` or `settings: PATH`"
+            for layer in value.expect(list, "`home`", "a list"):
+                if list(layer.expect(dict, "a home layer", form)) not in (["patch"], ["settings"]):
+                    raise layer.error(f"a home layer must be {form}.")
+                next(iter(layer.data.values())).expect(str, "a home layer's path", "text")
+            if self._home is None:
+                raise value.error("the home layers have already been applied. Put `home` above the `include`.")
+            if not (self._profile and self._home_fixed):
+                self._home_fixed = not self._profile
+                self._home = value.data
+
+    def _row(self, item: Value, parent: Draft) -> None:
+        keys: dict[str, Value] = dict(item.data)
+        for key in item.data:
+            if key not in _ROW_KEYS:
+                fix = suggest(str(key), (*_ROW_KEYS, *_DIRECTIVES)) or " A plugin's own keys go under `config`."
+                self._say(keys.pop(key).problem(f"a row has no key {key!r}.{fix}"), True)
+        if keys.keys() == {"insert"}:
+            self._members(keys["insert"], parent, "`insert`")
+            return
+        if not keys and item.data:
+            return
+        name = keys["name"].data if "name" in keys else None
+        group = keys["group"].expect(bool, "`group`", "true or false") if "group" in keys else None
+        if name == _GROUP:
+            group, name = True, None
+            del keys["name"]
+        id = self._id(item, name, group, parent)
+        draft = self._drafts.get(id)
+        if foreign := self._compat.foreign(name):
+            if draft:
+                del keys["name"]  # there, a name on a known id is only a check
+            elif foreign in self._compat.names:
+                keys["name"] = keys["name"]._replace(data=self._compat.names[foreign])
+            elif self._compat.lacks(foreign):
+                self._skip(foreign, f"plugin {name!r}", item)
+                self._compat.absent.append(id)
+                return
+            else:
+                fix = suggest(foreign, [*self._compat.names, *self._compat.absent]) or " Remove the row."
+                raise keys["name"].error(f"{name!r} is no plugin of {self._compat.product} that dsh knows.{fix}")
+        if not draft:
+            if "name" not in keys and not group:
+                self._unknown(id, item)
+                return
+            draft = Draft(id, item.mark, bool(group))
+            if "name" in keys and not group:
+                draft.set("name", keys.pop("name"))
+            self._drafts[id] = draft
+        if (group is not None and group != draft.group) or (draft.group and "name" in keys):
+            cause = "is a group, which has no plugin" if draft.group else "is not a group, and cannot become one"
+            raise item.error(f"{id!r} {cause}. Use another id.")
+        if not draft.parent or parent not in (self._root, draft.parent):
+            self._move(draft, parent, item)
+        self._set(draft, keys)
+
+    def _set(self, draft: Draft, keys: Mapping[str, Value]) -> None:
+        for key in (*FIELDS, "insert"):
+            if key not in keys:
+                continue
+            value = keys[key]
+            with self._noting():
+                if key == "insert" and not draft.group:
+                    raise value.error(f"{draft.id!r} is not a group, so nothing can be inserted. Remove the `id`.")
+                if key == "insert" or (key == "config" and draft.group):
+                    self._members(value, draft, f"`{key}` of the group {draft.id!r}", replace=key == "config")
+                else:
+                    draft.set(key, value)
+
+    def _members(self, rows: Value, group: Draft, what: str, *, replace: bool = False) -> None:
+        if rows.data is None:
+            return
+        rows.expect(list, what, "a list of rows")
+        if replace:
+            gone = list(group.members.values())
+            for draft in gone:
+                gone += self._drafts.pop(draft.id).members.values()
+            group.members.clear()
+        self._items(rows, group)
+
+    def _id(self, item: Value, name: object, group: bool | None, parent: Draft) -> str:
+        if "id" in item.data:
+            id: str = item.data["id"].expect(str, "`id`", "text (quote a number)")
+            if not id.strip():
+                raise item.error("`id` is empty. Give the row one, or remove the key.")
+            return id if id in self._drafts else self._compat.ids.get(id, id)
+        if name is None and not group:
+            raise item.error("this item has no `id` of a row to patch, and no `name` of a plugin to add. Give one.")
+        label = "group" if group else name if isinstance(name, str) else getattr(name, "name", "") or "plugin"
+        stem = id = f"{parent.id}/{label}" if parent.id else label
+        number = self._repeats.get(stem, 1)
+        while id in self._drafts:
+            number += 1
+            id = f"{stem}#{number}"
+        self._repeats[stem] = number
+        return id
+
+    def _move(self, draft: Draft, parent: Draft, item: Value) -> None:
+        outer: Draft | None = parent
+        while outer:
+            if outer is draft:
+                raise item.error(f"the group {draft.id!r} would be inside itself. Use another id.")
+            outer = outer.parent
+        if draft.parent:
+            del draft.parent.members[draft.id]
+        draft.parent, parent.members[draft.id] = parent, draft
+
+    def _skip(self, name: str, what: str, item: Value) -> None:
+        switched_off = "disabled" in item.data and item.data["disabled"].data is True
+        self._say(*self._compat.skip(name, what, item, not switched_off))
+
+    def _unknown(self, id: str, item: Value) -> None:
+        if self._incomplete:
+            return
+        if self._compat.lacks(id):
+            self._skip(id, f"row {id!r}", item)
+        elif not (self._shared and id in self._ids_elsewhere):
+            fix = suggest(id, [*self._drafts, *self._compat.ids]) or " To add a row, give it a `name`."
+            raise item.data["id"].error(f"there is no row {id!r} to patch.{fix}")
+
+    @cached_property
+    def _ids_elsewhere(self) -> set[str]:
+        """The rows of the other installed compositions, which a file for every profile may name."""
+        other = Composer(None)
+        other._home_fixed, other._installed = True, set(self._installed)
+        other._drafts = {id: Draft(id, None, draft.group) for id, draft in self._drafts.items()}
+        ids: set[str] = set()
+        for name in installed(COMPOSITIONS):
+            with suppress(CompositionError):
+                other._include(name, Value(None), other._root)
+            ids |= other._drafts.keys()
+        return ids

@@ -1,0 +1,92 @@
+"""A row while layers are still patching it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .._errors import Problem
+from .._plugin import as_plugin
+from .._row import KeyPath, Mark, Row
+from ._value import Value, merge
+
+FIELDS = ("name", "config", "disabled", "inject", "isolate", "intercept")
+_SWITCHES = {"true": True, "1": True, "false": False, "0": False}
+
+
+@dataclass(slots=True, eq=False)
+class Draft:
+    id: str
+    mark: Mark | None
+    """The item that added the row, or last swapped its plugin."""
+    group: bool
+    parent: Draft | None = None
+    members: dict[str, Draft] = field(default_factory=dict)
+    values: dict[str, Value] = field(default_factory=dict)
+
+    @property
+    def name(self) -> object:
+        return self.values["name"].data if "name" in self.values else ""
+
+    def set(self, key: str, value: Value) -> None:
+        """Check the shape of one of `FIELDS`, and merge it in."""
+        what = f"`{key}` of {self.id!r}"
+        if key == "name":
+            self._swap(value, what)
+        elif key == "disabled":
+            if isinstance(value.data, str):  # as `!env` gives it
+                value = value._replace(data=_SWITCHES.get(value.data.lower(), value.data))
+            value.expect(bool, what, "true or false")
+        elif value.data is None:
+            if value.replace:
+                self.values.pop(key, None)
+            return
+        elif key == "inject":
+            for need in value.expect(list, what, "a list of service names"):
+                need.expect(str, f"each entry in {what}", "a service name")
+        elif key == "isolate":
+            for name, label in value.expect(dict, what, "a mapping such as {clock: true}").items():
+                if not isinstance(label.data, bool):
+                    label.expect(str, f"{name!r} in {what}", "true, false or a realm's name")
+        elif key == "intercept":
+            for name, options in value.expect(dict, what, "a mapping from service to options").items():
+                options.expect(dict, f"{name!r} in {what}", "a mapping")
+        self.values[key] = merge(self.values.get(key), value)
+
+    def _swap(self, name: Value, what: str) -> None:
+        if name.mark or isinstance(name.data, str):
+            if not name.expect(str, what, "a plugin's name").strip():
+                raise name.error(f"{what} is empty. Name a plugin.")
+        else:
+            try:
+                as_plugin(name.data)
+            except TypeError as error:
+                raise name.error(f"{what}: {error}") from None
+        if "name" in self.values and _identity(self.values["name"]) != _identity(name):
+            self.values.pop("config", None)
+            self.mark = name.mark
+
+    def row(self, position: int, problems: list[Problem]) -> Row:
+        marks: dict[KeyPath, Mark] = {(): self.mark} if self.mark else {}
+        values = {key: value.plain((key,), marks, problems) for key, value in self.values.items()}
+        if not isinstance(values.get("name", ""), str):
+            values["plugin"] = as_plugin(values["name"])
+            values["name"] = values["plugin"].name
+        values["inject"] = tuple(values.get("inject", ()))
+        named = marks.get(("name",))
+        return Row(
+            self.id,
+            parent=self.parent.id or None if self.parent else None,
+            position=(position,),
+            group=self.group,
+            marks=marks,
+            base=Path(named.file).parent if named else None,
+            **values,
+        )
+
+
+def _identity(name: Value) -> object:
+    """Two spellings of one path are one plugin, and one spelling in two folders is two."""
+    if name.mark and (name.data.startswith((".", "/")) or name.data.partition(":")[0].endswith(".py")):
+        return Path(name.mark.file).parent.joinpath(name.data).resolve()
+    return name.data

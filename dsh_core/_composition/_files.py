@@ -1,0 +1,70 @@
+"""Finding and reading the files of a composition."""
+
+from __future__ import annotations
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+from .._code.entry_points import COMPOSITIONS, installed
+from .._errors import CompositionError, Problem, suggest
+from ._value import Value
+
+MAX_BYTES = 4 * 2**20
+
+
+def is_name(text: str) -> bool:
+    """Whether *text* names an installed composition, and not a file."""
+    return os.path.basename(text) == text and not text.lower().endswith((".yml", ".yaml", ".json"))
+
+
+def locate(name: str, at: Value) -> Path:
+    """The file of an installed composition. Its own package is not imported."""
+    known = installed(COMPOSITIONS)
+    if name not in known:
+        fix = suggest(name, known) or f" Installed: {', '.join(sorted(known))}."
+        raise at.error(f"no composition named {name!r} is installed.{fix} For a file, write ./{name}.")
+    if len(known[name]) > 1:
+        owners = " and ".join(f"{entry.owner} ({entry.file})" for entry in sorted(known[name]))
+        raise at.error(f"{owners} both offer the composition {name!r}. Uninstall one, or give the file's path.")
+    package, owner = known[name][0].value, known[name][0].owner
+    try:
+        spec = find_spec(package)
+    except Exception:  # finding a subpackage runs its parent's code
+        spec = None
+    for folder in (spec and spec.submodule_search_locations) or ():
+        if (path := Path(folder, f"{name}.yml")).is_file():
+            return path
+    raise at.error(f"{owner} offers the composition {name!r}, but has no {name}.yml in {package!r}. Reinstall it.")
+
+
+def read(path: Path, at: Value) -> str:
+    """The text of *path*, which *at* asked for."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except (OSError, ValueError) as error:
+        nearby = suggest(path.name, os.listdir(path.parent)) if _absent(error, path) else ""
+        cause = getattr(error, "strerror", error)
+        raise at.error(f"cannot read {path}: {cause}.{nearby or ' Check the path.'}") from None
+    if len(data) > MAX_BYTES:
+        raise refusal(path, 1, f"the file is larger than {MAX_BYTES >> 20} MiB, the limit. Split it with `include`.")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise refusal(path, line, "this is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def _absent(error: Exception, path: Path) -> bool:
+    return isinstance(error, FileNotFoundError) and os.access(path.parent, os.R_OK)
+
+
+def refusal(path: Path, line: int, message: str) -> CompositionError:
+    return CompositionError([Problem(message, f"{path}:{line}")])
+
+
+def cut_short(text: str, before: str) -> bool:
+    """Whether *text* is what the file held *before*, up to the middle of a line."""
+    rest = before[len(text) :]
+    return before.startswith(text) and rest.endswith("\n") and not text.endswith("\n") and rest[0] not in "\r\n"

@@ -1,0 +1,85 @@
+"""Data that remembers where it was written, and how one layer's data merges into another's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .._errors import CompositionError, Problem
+from .._row import KeyPath, Mark
+
+MAX_DEPTH = 64
+UNSET: Any = object()
+"""The data of a value that leaves its key as it was."""
+
+
+@dataclass(frozen=True, slots=True)
+class EnvMark(Mark):
+    """The mark of a value that was read from environment variables."""
+
+    variables: tuple[str, ...] = ()
+
+
+class Unresolved(NamedTuple):
+    """The data of a value that could not be worked out. It is an error only if it ends up in use."""
+
+    reason: str
+
+
+class Value(NamedTuple):
+    """Never changed once made, so aliases and layers can share one."""
+
+    data: Any
+    """A `dict` or `list` of values, or a scalar."""
+    mark: Mark | None = None
+    replace: bool = False
+
+    def problem(self, message: str) -> Problem:
+        return Problem(message, str(self.mark or ""))
+
+    def error(self, message: str) -> CompositionError:
+        return CompositionError([self.problem(message)])
+
+    def expect(self, kind: type, what: str, form: str) -> Any:
+        """The data, if it is a *kind*. Otherwise the error is that *what* must be *form*."""
+        if isinstance(self.data, Unresolved):
+            raise self.error(self.data.reason)
+        if not isinstance(self.data, kind):
+            raise self.error(f"{what} must be {form}, and is {_kind(self.data)}.")
+        return self.data
+
+    def plain(self, path: KeyPath, marks: dict[KeyPath, Mark], problems: list[Problem]) -> Any:
+        """A fresh copy as ordinary data. Fills *marks* from *path* down, and reports what is unresolved."""
+        if self.mark:
+            marks[path] = self.mark
+        data = self.data
+        if isinstance(data, dict):
+            return {key: value.plain((*path, key), marks, problems) for key, value in data.items()}
+        if isinstance(data, list):
+            return [value.plain((*path, index), marks, problems) for index, value in enumerate(data)]
+        if isinstance(data, Unresolved):
+            problems.append(self.problem(data.reason))
+            return None
+        return data
+
+
+def _kind(data: object) -> str:
+    kinds = {dict: "a mapping", list: "a list", str: "text", bool: "true or false", type(None): "empty"}
+    return kinds.get(type(data), "a number" if isinstance(data, int | float) else f"a {type(data).__name__}")
+
+
+def wrap(data: object, depth: int = 0) -> Value:
+    """A value for data that was made in code."""
+    if depth > MAX_DEPTH:
+        raise Value(None).error(f"A row given in code is nested more than {MAX_DEPTH} deep, or holds itself.")
+    if isinstance(data, Mapping):
+        return Value({key: wrap(value, depth + 1) for key, value in data.items()})
+    return Value([wrap(value, depth + 1) for value in data] if type(data) in (list, tuple) else data)  # type: ignore[attr-defined]
+
+
+def merge(old: Value | None, new: Value) -> Value:
+    """Mappings merge; anything else, and whatever is tagged `!replace`, replaces."""
+    if old is None or new.replace or not (isinstance(old.data, dict) and isinstance(new.data, dict)):
+        return new
+    return Value({**old.data, **{key: merge(old.data.get(key), value) for key, value in new.data.items()}}, new.mark)
