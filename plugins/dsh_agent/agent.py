@@ -62,12 +62,15 @@ class LiveAgent:
     def busy(self) -> bool:
         return self._lock.locked()
 
-    async def run(self, prompt: Prompt) -> TurnResult:
+    async def run(self, prompt: Prompt, listener: Callable[[AgentEvent], None] | None = None) -> TurnResult:
         result: TurnResult
 
         async def play(turn: Turn, scope: anyio.CancelScope) -> None:
             nonlocal result
+            stop = self.subscribe(listener) if listener else None
             result = await self._play(turn, scope, message)
+            if stop:
+                stop()
             done.set()
 
         # In a shielded task of its own, a turn whose caller is cancelled winds down just as after `cancel()`.

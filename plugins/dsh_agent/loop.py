@@ -28,7 +28,7 @@ from dsh_tools.seam import PIPELINE, ToolResult
 
 from . import record, tokens
 from .config import Settings
-from .seam import BEFORE_STEP, COMPACTOR, LOOP, PROMPT, PROMPTER, Ending, Turn
+from .seam import BEFORE_STEP, COMPACTOR, LOOP, OFFER, PROMPT, PROMPTER, Ending, Turn
 
 ENDINGS: dict[FinishReason, Ending] = {
     "max-tokens": "max-tokens",
@@ -64,7 +64,7 @@ class Steps:
         with self._ctx.lease() as gen:
             reply = await _ask(gen, turn)
         await self._answer(turn, reply.message.tool_calls)
-        turn.log("step/end")
+        turn.log("step/end", usage=reply.usage.to_json())
 
         if reply.error and reply.error.code == "CONTEXT_WINDOW_EXCEEDED":
             turn.overflows += 1
@@ -155,8 +155,9 @@ async def _request(gen: Generation, turn: Turn) -> Request:
     """The next request, but for its messages."""
     options, caller = turn.agent.options, turn.caller()
     choice = await gen[DEFAULT_MODEL].choose(gen, options.model)
-    pipeline, prompter = gen.get(PIPELINE), gen.get(PROMPTER)
-    tools: Sequence[ToolSpec] = [tool.spec for tool in pipeline.available(gen, caller).values()] if pipeline else ()
+    pipeline, prompter, offer = gen.get(PIPELINE), gen.get(PROMPTER), gen.contributions(OFFER)
+    available = pipeline.available(gen, caller) if pipeline else {}
+    tools: Sequence[ToolSpec] = [t.spec for name, t in available.items() if name not in offer or offer[name](caller)]
     if prompter:
         system, tools = prompter.render(gen, caller, choice.model), prompter.order(tools)
     else:

@@ -11,7 +11,7 @@ import anyio
 from pydantic import Field
 
 from dsh_core import Context, plugin
-from dsh_sessions.seam import SESSIONS
+from dsh_sessions.seam import SESSIONS, SessionError
 
 from .agent import LiveAgent
 from .config import Settings
@@ -69,6 +69,8 @@ class Pool:
             async with seat.lock:
                 agent = seat.agent = seat.agent or await self._start(id, options or Options(), create)
             if options:
+                if options.cwd.resolve() != agent.options.cwd.resolve():
+                    raise SessionError(f"Session {id!r} works in {agent.options.cwd}. Open it there, or use a new id.")
                 agent.options = replace(options, plan=options.plan or agent.options.plan)
             yield agent
         finally:

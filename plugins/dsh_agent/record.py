@@ -20,8 +20,8 @@ from dsh_tools.seam import ToolResult
 
 from .seam import Ending, Turn
 
-NOT_STARTED = ToolResult((Text("Error: the turn ended before this call started. It did not run."),), True)
-INTERRUPTED = ToolResult((Text("Error: this call was interrupted, and may have partly run."),), True)
+NOT_STARTED = ToolResult.error("The turn ended before this call started. It did not run.")
+INTERRUPTED = ToolResult.error("This call was interrupted, and may have partly run.")
 
 
 def log_settings(turn: Turn, request: Request) -> None:

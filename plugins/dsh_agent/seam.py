@@ -20,6 +20,7 @@ __all__ = [
     "BEFORE_STEP",
     "COMPACTOR",
     "LOOP",
+    "OFFER",
     "PROMPT",
     "PROMPTER",
     "Agent",
@@ -90,10 +91,11 @@ class Agent(Protocol):
     @property
     def busy(self) -> bool: ...
 
-    async def run(self, prompt: Prompt) -> TurnResult:
+    async def run(self, prompt: Prompt, listener: Callable[[AgentEvent], None] | None = None) -> TurnResult:
         """Run a turn, after any that is under way. A model failure is a result, not an exception.
 
-        If the calling task is cancelled, the turn ends as `aborted`, with its partial text logged.
+        *listener* is subscribed for this turn alone. If the calling task is cancelled, the turn ends as
+        `aborted`, with its partial text logged.
         """
 
     def steer(self, prompt: Prompt) -> None:
@@ -193,5 +195,7 @@ LOOP = Service[Loop]("agent-loop")
 PROMPTER = Service[Prompter]("system-prompt")
 COMPACTOR = Service[Compactor]("compaction")
 PROMPT = Point[Section]("agent/prompt")
+OFFER = Point[Callable[[Caller], bool]]("agent/offer")
+"""Under a tool's name: whether the next request lists it. This saves tokens, and is not a guard."""
 BEFORE_STEP = Event[Generation, Caller]("agent/before-step")
 """Serial, before each request is built. A listener may append messages to the session."""

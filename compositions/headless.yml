@@ -1,0 +1,3 @@
+- include: base
+- id: app-headless
+  name: app-headless

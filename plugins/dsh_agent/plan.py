@@ -1,0 +1,60 @@
+"""Row `plan-mode`: what a planning agent is told and refused, and the tool with which it asks to begin.
+
+The agent itself caps the sandbox at read-only, so disabling this row never loosens that.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Annotated
+
+from dsh_approval.seam import ApprovalRequest
+from dsh_core import Context, plugin
+from dsh_tools.seam import PRE_EXECUTE, TOOLS, Caller, Invocation, ToolError, add_tool
+
+from .seam import OFFER, PROMPT, Turn
+
+SECTION = (
+    "Plan mode: investigate, but change nothing. When you know what to do, call exit_plan_mode with the plan. "
+    "Start only once the user has approved it."
+)
+
+
+def _planning(caller: Caller) -> bool:
+    return Turn.of(caller).agent.options.plan
+
+
+async def exit_plan_mode(call: Invocation, plan: Annotated[str, "Markdown"]) -> str:
+    """Show the user your plan. If they approve it, plan mode ends."""
+    agent, answerer = Turn.of(call.caller).agent, call.caller.answerer
+    if not agent.options.plan:
+        raise ToolError("You are not in plan mode.")
+    if answerer is None:
+        raise ToolError("Nobody is there to approve a plan, so plan mode stays on. Give the plan as your answer.")
+    request = ApprovalRequest(agent.id, call.call_id, call.name, call.arguments, plan, "Carry out this plan?")
+    approved = await answerer.approve(request) in ("once", "session")
+    outcome = "allowed-once" if approved else "rejected"
+    agent.session.append(
+        "approval/decided", {"callId": call.call_id, "tool": call.name, "outcome": outcome, "by": "user"}
+    )
+    if not approved:
+        raise ToolError("The user did not approve the plan. Plan mode stays on: ask what to change.")
+    agent.options = replace(agent.options, plan=False)
+    return "The user approved the plan. Carry it out."
+
+
+async def _guard(call: Invocation, next: Callable[[], Awaitable[Invocation]]) -> Invocation:
+    """Refuse the tools that may change things where the sandbox cannot stop them, such as an MCP server's."""
+    call = await next()
+    tool, turn = call.gen.contributions(TOOLS).get(call.name), call.caller.state.get("turn")
+    if tool and turn and tool.kind in ("edit", "other") and any(t.agent.options.plan for t in turn.lineage):
+        raise ToolError(f"{call.name} may change things, so it is not available in plan mode.")
+    return call
+
+
+@plugin
+def plan(ctx: Context) -> None:
+    """Plan first, and act once the user approves."""
+    add_tool(ctx, exit_plan_mode, kind="think")
+    ctx.contribute(OFFER, "exit_plan_mode", _planning)
+    ctx.contribute(PROMPT, "plan-mode", lambda gen, caller: SECTION if _planning(caller) else "")
+    ctx.on(PRE_EXECUTE, _guard, prepend=True)
