@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import anyio
 from pydantic import BaseModel
@@ -23,6 +24,8 @@ _READ_IN_A_THREAD = 1 << 20
 class Config(BaseModel):
     root: str | None = None
     """The folder of the logs; `$DSH_HOME/sessions` by default."""
+    compression: Literal["none", "zstd"] = "none"
+    """Accepted so that DSH's patches load. Logs are always plain."""
 
 
 @plugin(provides=[SESSIONS], config=Config)

@@ -16,8 +16,8 @@ from .seam import History, LogEvent, SessionError, SessionInfo
 
 FORMAT = "dsh-py"
 VERSION = 1
-# JSON allows these raw, but `str.splitlines` and some editors would break the line at them.
-_BREAKS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
+# JSON allows these raw, but a terminal acts on the C1 controls, and `str.splitlines` breaks at U+2028.
+_UNRULY = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
 
 
 def encode(value: object) -> bytes:
@@ -28,8 +28,7 @@ def encode(value: object) -> bytes:
         text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=dict)
         line = re.sub("[\ud800-\udfff]", "\ufffd", text).encode()
     if not line.isascii():
-        for raw, escaped in _BREAKS:
-            line = line.replace(raw, escaped)
+        line = _UNRULY.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), line)
     return line + b"\n"
 
 
@@ -88,25 +87,29 @@ class Contents:
 
 
 def load(path: Path) -> Contents:
-    """Every whole record of a log, and a note on each line that is not one."""
-    log, seen = Contents(), set()
     with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            log.ends_in_newline = line.endswith(b"\n")
-            if not line.removeprefix(BOM_UTF8).strip():
-                continue
-            if not seen and not log.header and (header := header_of(line, path)):
-                log.header = header
-                continue
-            try:
-                event = event_of(line)
-                if event.seq in seen:
-                    raise ValueError(f"event {event.seq} a second time")
-                log.history.add(event)
-            except (ValueError, OverflowError) as error:
-                what = f"a damaged line: {error}" if log.ends_in_newline else f"a torn last line of {len(line)} bytes"
-                log.damage.append(f"{path}:{number}: skipped {what}.")
-            else:
-                seen.add(event.seq)
-                log.events.append(event)
+        return parse(file, path)
+
+
+def parse(lines: Iterable[bytes], path: Path) -> Contents:
+    """Every whole record of a log, and a note on each line that is not one."""
+    log, seen = Contents(), set[int]()
+    for number, line in enumerate(lines, 1):
+        log.ends_in_newline = line.endswith(b"\n")
+        if not line.removeprefix(BOM_UTF8).strip():
+            continue
+        if not seen and not log.header and (header := header_of(line, path)):
+            log.header = header
+            continue
+        try:
+            event = event_of(line)
+            if event.seq in seen:
+                raise ValueError(f"event {event.seq} a second time")
+            log.history.add(event)
+        except ValueError as error:
+            what = f"a damaged line ({error})" if log.ends_in_newline else f"a torn last line of {len(line)} bytes"
+            log.damage.append(f"{path}:{number}: skipped {what}.")
+        else:
+            seen.add(event.seq)
+            log.events.append(event)
     return log

@@ -65,8 +65,8 @@ class History:
         """Take in the next event. A malformed one raises `ValueError`, and changes nothing."""
         try:
             self._add(event)
-        except (KeyError, TypeError, AttributeError) as error:
-            raise ValueError(f"a malformed {event.type} event ({error!r})") from error
+        except (KeyError, TypeError, AttributeError, OverflowError) as error:
+            raise ValueError(f"malformed {event.type} event: {error!r}") from error
         if event.type in _END_A_DRAFT:
             self.settled = event.seq
 

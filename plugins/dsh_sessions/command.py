@@ -1,0 +1,155 @@
+"""`dsh sessions`: look at, copy, rewind, export and import logs, through whichever store is mounted."""
+
+from __future__ import annotations
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from dsh_core import MAIN, Context, plugin
+
+from . import importer
+from .folder import private, write_all
+from .lines import dump, encode
+from .seam import SESSIONS, SessionError, SessionInfo, Store
+from .transcript import as_markdown, as_text, one_line, plain
+
+
+@plugin(provides=[MAIN], uses=[SESSIONS])
+def command(ctx: Context) -> None:
+    """The `dsh sessions` command."""
+
+    async def main(argv: Sequence[str]) -> int:
+        args = _parser().parse_args(argv or ["list"])
+        try:
+            with ctx.lease() as gen:
+                return await args.run(gen[SESSIONS], args) or 0
+        except BrokenPipeError:  # as in `dsh sessions show ID | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 0
+        except (SessionError, OSError) as error:
+            _warn(error)
+            return 1
+
+    ctx.provide(MAIN, main)
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="dsh sessions", description="Work with the logs of conversations.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    made = {}
+    for run in (_list, _show, _fork, _rewind, _export, _import):
+        name = run.__name__.lstrip("_")
+        made[name] = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+        made[name].set_defaults(run=run)
+        if run not in (_list, _import):
+            made[name].add_argument("id", metavar="ID")
+    made["list"].add_argument("--all", action="store_true", help="of every folder, subagents' too")
+    made["list"].add_argument("--json", action="store_true", help="one object a line")
+    made["show"].add_argument("--json", action="store_true", help="the events, one a line")
+    made["fork"].add_argument("new_id", metavar="NEW_ID", nargs="?", help="made up if left out")
+    made["fork"].add_argument("--turn", type=int, help="copy only up to the end of this turn")
+    made["rewind"].add_argument("turn", metavar="TURN", type=int, help="the last turn to keep; 0 for none")
+    made["export"].add_argument("--format", choices=("jsonl", "markdown"), default="jsonl")
+    made["export"].add_argument("-o", "--output", type=Path, metavar="FILE", help="a new file, not standard output")
+    made["import"].add_argument("path", metavar="PATH", type=Path, help="a log, or a folder such as ~/.dsh")
+    made["import"].add_argument("--id", help="another id than the log's own")
+    made["import"].add_argument("--cwd", type=Path, metavar="FOLDER", help="another working folder than the log's own")
+    return parser
+
+
+async def _list(store: Store, args: Namespace) -> None:
+    """List this folder's sessions, newest first."""
+    found = await store.list() if args.all else [info for info in await store.list(Path.cwd()) if not info.parent]
+    if args.json:
+        _print(encode(info) for info in found)
+    elif found:
+        width = min(48, max(len(one_line(info.id)) for info in found))
+        _print(_row(info, width, args.all).encode() for info in found)
+    else:
+        _warn("No sessions yet." if args.all else "No sessions in this folder. --all lists those of every folder.")
+
+
+def _row(info: SessionInfo, width: int, with_folder: bool) -> str:
+    when = f"{datetime.fromtimestamp(info.updated / 1000):%Y-%m-%d %H:%M}"
+    cells = [one_line(info.id).ljust(width), when, *([one_line(str(info.cwd))] if with_folder else [])]
+    return "  ".join([*cells, one_line(info.title)]).rstrip() + "\n"
+
+
+async def _show(store: Store, args: Namespace) -> None:
+    """Print a session, turn by turn."""
+    events = await store.read(args.id, Path.cwd(), warn=_warn)
+    _print((encode(event.to_json()) for event in events) if args.json else map(str.encode, as_text(events)))
+
+
+async def _fork(store: Store, args: Namespace) -> None:
+    """Copy a session under a new id, and print that id."""
+    new_id = f"session-{os.urandom(8).hex()}" if args.new_id is None else args.new_id
+    await store.fork(args.id, new_id, Path.cwd(), args.turn)
+    print(plain(new_id))
+
+
+async def _rewind(store: Store, args: Namespace) -> None:
+    """Make the model forget what followed a turn. Nothing is erased, and no file is restored."""
+    info = await _find(store, args.id)
+    with closing(await store.open(args.id, info.cwd, create=False)) as session:
+        for warning in session.warnings:
+            _warn(warning)
+        session.rewind(args.turn)
+    _warn(f"Session {args.id!r} goes on from the end of turn {args.turn}.")
+
+
+async def _export(store: Store, args: Namespace) -> None:
+    """Write a session as JSONL, which `import` reads, or as Markdown."""
+    info, events = await _find(store, args.id), await store.read(args.id, Path.cwd(), warn=_warn)
+    data = (
+        dump(info, events) if args.format == "jsonl" else "".join(as_markdown(info.title or info.id, events)).encode()
+    )
+    if not args.output:
+        return _print([data])
+    try:
+        with private(args.output, "x") as file:
+            write_all(file, data)
+    except FileExistsError:
+        raise SessionError(f"{args.output} exists. Remove it, or name another file.") from None
+
+
+async def _import(store: Store, args: Namespace) -> int:
+    """Copy in DSH's logs, or an exported one, and print each id."""
+    paths, failed = importer.logs_under(args.path), False
+    if args.id and len(paths) > 1:
+        raise SessionError(f"--id names one session, and there are {len(paths)} under {args.path}.")
+    for path in paths:
+        try:
+            info, events = importer.read(path, _warn)
+            info = replace(info, id=args.id or info.id, cwd=args.cwd or info.cwd)
+            if args.path.is_dir() and await store.find(info.id, info.cwd):
+                _warn(f"Skipped {path}: session {info.id!r} is already here.")
+                continue
+            await store.add(info, events)
+            print(plain(info.id))
+        except (SessionError, OSError) as error:
+            _warn(error)
+            failed = True
+    return int(failed)
+
+
+async def _find(store: Store, id: str) -> SessionInfo:
+    if info := await store.find(id, Path.cwd()):
+        return info
+    raise SessionError(f"There is no session {id!r}. `dsh sessions list --all` shows the ids.")
+
+
+def _print(pieces: Iterable[bytes]) -> None:
+    sys.stdout.buffer.writelines(pieces)
+    sys.stdout.buffer.flush()
+
+
+def _warn(what: object) -> None:
+    text = f"{what.filename or 'output'}: {what.strerror}." if isinstance(what, OSError) else str(what)
+    print(f"dsh: {plain(text)}", file=sys.stderr)

@@ -1,0 +1,86 @@
+"""A log as people read it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from dsh_llm.seam import Block, File, Image, Message, Reasoning, Text, ToolAddition, ToolCall, ToolRemoval
+
+from .seam import History, LogEvent
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """*text* with nothing left in it that a terminal would act on."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return plain(" ".join(text.split()))
+
+
+def as_text(events: Sequence[LogEvent]) -> Iterator[str]:
+    for heading, label, body in _parts(events):
+        if heading:
+            yield f"--- {one_line(label)} ---\n"
+        else:
+            yield f"{one_line(label)}:\n" + "".join(f"  {line}\n" for line in plain(body).rstrip("\n").split("\n"))
+
+
+def as_markdown(title: str, events: Sequence[LogEvent]) -> Iterator[str]:
+    """Whatever was said is fenced, so that none of it becomes markup."""
+    yield f"# {_inline(title)}\n"
+    for heading, label, body in _parts(events):
+        if heading:
+            yield f"\n## {_inline(label)}\n"
+        else:
+            fence = "`" * (max(map(len, re.findall("``+", body)), default=2) + 1)
+            yield f"\n**{_inline(label)}**\n\n{fence}text\n{plain(body).rstrip()}\n{fence}\n"
+
+
+def _inline(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>&#~!]", r"\\\g<0>", one_line(text))
+
+
+def _parts(events: Sequence[LogEvent]) -> Iterator[tuple[bool, str, str]]:
+    for event in events:
+        if message := History.message(event):
+            for block in message.content:
+                yield False, *_block(block, _speaker(message, event))
+        match event.type, event.data:
+            case "turn/start", {"turn": turn}:
+                yield True, f"turn {turn}", ""
+            case "session/rewind", {"turn": turn}:
+                yield True, f"rewound to the end of turn {turn}", ""
+            case "turn/end", {"reason": {"error": {"message": message_text}}}:
+                yield False, "turn failed", str(message_text)
+            case "turn/end", {"turn": turn, "reason": {"kind": kind}} if kind != "completed":
+                yield True, f"turn {turn} ended: {kind}", ""
+
+
+def _speaker(message: Message, event: LogEvent) -> str:
+    if message.role == "tool":
+        return "tool error" if message.is_error else "tool result"
+    if event.data.get("interrupted"):
+        return f"{message.role} (interrupted)"
+    return message.role if message.kind in ("", "user", "model") else f"{message.role} ({message.kind})"
+
+
+def _block(block: Block, speaker: str) -> tuple[str, str]:
+    match block:
+        case Text(text):
+            return speaker, text
+        case Reasoning(text):
+            return "reasoning", text
+        case ToolCall(_, name, arguments):
+            return f"tool call {name}", arguments
+        case Image(media_type):
+            return speaker, f"[{media_type}]"
+        case File(path):
+            return speaker, f"[file {path}]"
+        case ToolAddition(name):
+            return "tool added", str(name)
+        case ToolRemoval(name):
+            return "tool removed", str(name)
