@@ -110,8 +110,8 @@ def _page(file: BinaryIO, real: Path, offset: int, limit: int, call: Invocation)
     file.seek(len(BOM_UTF8) if head.startswith(BOM_UTF8) else 0)
     rows: list[str] = []
     number, space = 0, room(call.gen)
-    while piece := line := file.readline(4 * _MAX_COLUMNS + 4):
-        number, size = number + 1, len(line)
+    while line := file.readline(4 * _MAX_COLUMNS + 4):
+        number, size, piece = number + 1, len(line), line
         while not piece.endswith(b"\n") and (piece := file.readline(1 << 20)) and not call.caller.cancel:
             size += len(piece)
         if call.caller.cancel:

@@ -26,8 +26,11 @@ def pipeline(ctx: Context) -> None:
 
 class _Pipeline:
     def available(self, gen: Generation, caller: Caller) -> Mapping[str, Tool]:
-        tools = gen.contributions(TOOLS)
-        return tools if caller.tools is None else {name: t for name, t in tools.items() if name in caller.tools}
+        return {
+            name: tool
+            for name, tool in gen.contributions(TOOLS).items()
+            if (caller.tools is None or name in caller.tools) and (tool.offered is None or tool.offered(gen))
+        }
 
     async def execute(self, gen: Generation, call: ToolCall, caller: Caller) -> ToolResult:
         if caller.cancel:

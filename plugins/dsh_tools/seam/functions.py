@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired, TypedDic
 import anyio.to_thread
 from typing_extensions import is_typeddict
 
-from dsh_core import Context
+from dsh_core import Context, Generation
 from dsh_llm.seam import Image, Json, Text, ToolSpec
 
 from .calls import TOOLS, Invocation, Kind, Tool, ToolError, ToolResult
@@ -38,6 +38,7 @@ class _Options(TypedDict, total=False):
     parallel: bool
     subject: str | Callable[[Invocation], str]
     escalates: bool
+    offered: Callable[[Generation], object]
 
 
 def add_tool(ctx: Context, function: Callable[..., object], **options: Unpack[_Options]) -> Callable[[], None]:
@@ -55,6 +56,7 @@ def make_tool(
     parallel: bool = False,
     subject: str | Callable[[Invocation], str] | None = None,
     escalates: bool = False,
+    offered: Callable[[Generation], object] | None = None,
 ) -> Tool:
     """A tool with *function*'s name, docstring and parameters. `Annotated[int, "text"]` describes a parameter.
 
@@ -70,7 +72,7 @@ def make_tool(
         raise TypeError(f"The tool {name!r} has no parameter {subject!r} to be its subject.")
     spec = ToolSpec(name, description or inspect.cleandoc(function.__doc__ or ""), typed.schema())
     find = (lambda call: str(call.arguments.get(subject) or "")) if isinstance(subject, str) else subject
-    return Tool(spec, typed.run, kind, parallel, find, escalates, typed.check)
+    return Tool(spec, typed.run, kind, parallel, find, escalates, typed.check, offered)
 
 
 class _Function:
