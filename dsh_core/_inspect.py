@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ._graph import Graph, Node
+from ._secrets import masked
 
 if TYPE_CHECKING:
     from ._instance import Instance
@@ -35,6 +36,11 @@ class RowInfo:
     effects: tuple[str, ...] = ()
     holders: tuple[str, ...] = ()
     """For a draining instance, what keeps it."""
+    options: Mapping[str, Any] | None = None
+    """Those of `disabled`, `inject`, `isolate` and `intercept` that the row itself sets, masked like its config."""
+    origins: Mapping[tuple[str | int, ...], str] | None = None
+    """`file:line` of every value that the row has, by its path from the row."""
+    group: bool = False
 
 
 def rows(graph: Graph) -> list[RowInfo]:
@@ -64,9 +70,12 @@ def describe_node(node: Node, providers: Iterable[str], holders: Iterable[str] =
         (plugin.inject if plugin else ()) + row.inject,
         plugin.uses if plugin else (),
         tuple(dict.fromkeys(providers)),
-        row.config,
+        masked(row, "config", plugin),
         {path[1:]: str(mark) for path, mark in row.marks.items() if path[:1] == ("config",)},
         instance.born if instance else 0,
         tuple(effect.label for effect in instance.effects) if instance else (),
         tuple(holders),
+        {key: masked(row, key) for key in ("disabled", "inject", "isolate", "intercept") if getattr(row, key)},
+        {path: str(mark) for path, mark in row.marks.items()},
+        row.group,
     )

@@ -103,6 +103,7 @@ def _tool_parser(tool: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(f"dsh {tool}", description=_TOOLS[tool].capitalize() + ".", allow_abbrev=False)
     if tool in ("check", "tree", "schema"):
         _layer_options(parser)
+        parser.add_argument("profile", nargs="?", default=argparse.SUPPRESS, help="the same as --profile")
     if tool in ("tree", "plugins"):
         formats = parser.add_mutually_exclusive_group()
         formats.add_argument("--json", action="store_true", help="print JSON")
