@@ -1,3 +1,7 @@
 - id: base-models
   group: true
-  config: []
+  config:
+    - {id: credentials, name: credentials}
+    - {id: llm, name: llm}
+    - {id: llm-retry, name: llm-retry}
+    - {id: agent-default-model, name: agent-default-model}

@@ -3,19 +3,37 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from dsh_core import Generation, Point, Service
 
-__all__ = ["CREDENTIALS", "SECRETS", "Credentials", "Secrets", "child_environment"]
+__all__ = ["CREDENTIALS", "SECRETS", "CredentialError", "Credentials", "Grant", "Secrets", "child_environment"]
+
+Grant = Mapping[str, Any]
+"""What a login left: `refresh` (the lasting token), and once renewed `access` and `expires` (Unix milliseconds)."""
+
+
+class CredentialError(Exception):
+    """A source of keys cannot be used. The text names it and the fix, and holds no secret."""
 
 
 class Credentials(Protocol):
     async def resolve(self, name: str) -> str | None:
         """The current value of the key called *name*, or `None`. It never gives another key instead."""
+
+    async def grant(self, provider: str, renew: Callable[[Grant], Awaitable[Grant]] | None = None) -> Grant | None:
+        """The stored login for *provider*, or `None`.
+
+        If it has no `access`, or that expires within five minutes, what *renew* makes of it is stored
+        and returned. Concurrent calls share one renewal.
+        """
+
+    async def store(self, name: str, secret: str | Grant | None) -> None:
+        """Save a key under its name, or a grant under its provider's. `None` forgets either."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +42,8 @@ class Secrets:
 
     variables: Collection[str] = ()
     files: Collection[Path] = ()
+    patterns: Collection[str] = ()
+    """Upper-case globs, such as `*_API_KEY`, for variables that no row names."""
 
 
 CREDENTIALS = Service[Credentials]("credentials")
@@ -32,5 +52,11 @@ SECRETS = Point[Secrets]("credentials/secrets")
 
 def child_environment(gen: Generation) -> dict[str, str]:
     """This process's environment, less every variable that a row has declared secret."""
-    secret = {name for secrets in gen.contributions(SECRETS).values() for name in secrets.variables}
-    return {name: value for name, value in os.environ.items() if name not in secret}
+    declared = gen.contributions(SECRETS).values()
+    names = {name for secrets in declared for name in secrets.variables}
+    patterns = [pattern for secrets in declared for pattern in secrets.patterns]
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name not in names and not any(fnmatchcase(name.upper(), pattern) for pattern in patterns)
+    }

@@ -3,16 +3,16 @@
 from .calls import (
     DEFAULT_MODEL,
     LLM,
+    RETRY,
     ROUTES,
     STREAM,
     DefaultModel,
-    Effort,
     Llm,
     ModelChoice,
-    ModelInfo,
     PreparedCall,
     Reply,
     Request,
+    Retry,
     Route,
     Stream,
 )
@@ -41,10 +41,12 @@ from .messages import (
     ToolRemoval,
     ToolSpec,
 )
+from .models import Effort, ModelInfo, Prices, RetryPolicy
 
 __all__ = [
     "DEFAULT_MODEL",
     "LLM",
+    "RETRY",
     "ROUTES",
     "STREAM",
     "Block",
@@ -64,10 +66,13 @@ __all__ = [
     "ModelChoice",
     "ModelInfo",
     "PreparedCall",
+    "Prices",
     "Reasoning",
     "ReasoningDelta",
     "Reply",
     "Request",
+    "Retry",
+    "RetryPolicy",
     "Route",
     "Stream",
     "Text",

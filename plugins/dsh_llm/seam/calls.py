@@ -6,12 +6,12 @@ from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from dsh_core import Flag, Generation, Point, Service, Waterfall
+from dsh_core import Event, Flag, Generation, Point, Service, Waterfall
 
 from .chunks import Chunk, FinishReason, LlmError, Usage
 from .messages import Message, ToolSpec
+from .models import Effort, ModelInfo
 
-Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 Stream = AsyncGenerator[Chunk, None]
 
 
@@ -30,16 +30,8 @@ class Request:
     purpose: Literal["compaction", "session-title"] | None = None
     cancel: Flag = field(default_factory=Flag, compare=False)
     """Once set, the connection closes and the stream finishes as `aborted`."""
-
-
-@dataclass(frozen=True, slots=True)
-class ModelInfo:
-    provider: str
-    id: str
-    context_window: int = 128_000
-    max_tokens: int = 8192
-    vision: bool = False
-    reasoning: bool = False
+    tool_history: tuple[ToolSpec, ...] = ()
+    """The tools as they were before the history's first addition or removal. `tools` are those of now."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,13 +71,22 @@ class Route(Protocol):
     def model(self, id: str) -> ModelInfo:
         """Describe a model. An unlisted one gets the route's defaults."""
 
-    def models(self) -> Sequence[ModelInfo]: ...
+    def models(self) -> Sequence[ModelInfo]:
+        """The listed models. The first is the one to use when the user names none."""
+
+    async def served(self, gen: Generation) -> Sequence[str]:
+        """Ask the endpoint for the ids of its models. Raises `LlmError`."""
+        raise LlmError("UNSUPPORTED", "This provider cannot be asked for its models.")
 
     async def configured(self, gen: Generation) -> bool:
         """Whether the user has set this route up, say with a key. It makes no request."""
 
     def stream(self, request: Request, model: ModelInfo, gen: Generation) -> Stream:
-        """Send an already projected request, once. Raising `LlmError` ends the stream with that error."""
+        """Send an already projected request, once. Raising `LlmError` ends the stream with that error.
+
+        `Usage` may come several times, and the last counts. The caller prices it, checks tool arguments,
+        ends open blocks and watches `request.cancel`, which arrives here as an ordinary cancellation.
+        """
 
 
 class Llm(Protocol):
@@ -110,7 +111,28 @@ class DefaultModel(Protocol):
         """
 
 
+@dataclass(frozen=True, slots=True)
+class Retry:
+    """An attempt failed before any output, and another follows."""
+
+    request: Request
+    """As it failed. Its `session_id` and `purpose` tell whose call it is."""
+    error: LlmError
+    attempt: int
+    """How many attempts have failed."""
+    delay: float
+    """Seconds until the next."""
+    fallback: str = ""
+    """The `PROVIDER/MODEL` that is tried next, if it is another."""
+
+    def __str__(self) -> str:
+        step = f"trying {self.fallback}" if self.fallback else f"retry {self.attempt} in {self.delay:.1f} s"
+        return f"{self.error.code}: {self.error} ({step})"
+
+
 LLM = Service[Llm]("llm")
 DEFAULT_MODEL = Service[DefaultModel]("default-model")
 ROUTES = Point[Route]("llm/routes")
 STREAM = Waterfall[Stream, PreparedCall]("llm/stream")
+"""A listener takes `(call, next)` and returns a stream. `next(other)` sends another prepared call instead."""
+RETRY = Event[Retry]("llm/retry")

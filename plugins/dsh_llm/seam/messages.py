@@ -112,6 +112,7 @@ class Message:
     replay: Json | None = None
     tool_call_id: str = ""
     is_error: bool = False
+    """A tool result that reports a failure, or an answer that failed or was aborted part-way."""
 
     @classmethod
     def user(cls, text: str, kind: str = "user") -> Message:
@@ -135,7 +136,7 @@ class Message:
         }
         if self.role == "tool":
             return {**data, "toolCallId": self.tool_call_id, "isError": self.is_error}
-        return data
+        return {**data, "isError": True} if self.is_error else data
 
     @classmethod
     def from_json(cls, data: Json) -> Message:

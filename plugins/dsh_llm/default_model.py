@@ -1,0 +1,71 @@
+"""Which model to use when a call names none."""
+
+from __future__ import annotations
+
+import sys
+
+from pydantic import BaseModel, Field
+
+from dsh_core import Context, Generation, plugin
+from dsh_credentials.seam import CredentialError
+
+from .seam import DEFAULT_MODEL, ROUTES, Effort, LlmError, ModelChoice
+from .service import find_route
+
+_HOW = """\
+No model is set, and no provider's key was found. Do one of these:
+  set a key, such as DEEPSEEK_API_KEY, ANTHROPIC_API_KEY or OPENAI_API_KEY, or store one with `dsh login`;
+  name a model with --model PROVIDER/MODEL (`dsh models` lists them), such as a local one: --model ollama/MODEL."""
+
+
+class Config(BaseModel):
+    provider: str | None = None
+    model: str | None = None
+    reasoning_effort: Effort | None = Field(default=None, alias="reasoningEffort")
+    temperature: float | None = Field(default=None, ge=0)
+    max_tokens: int | None = Field(default=None, alias="maxTokens", gt=0)
+
+
+@plugin(provides=[DEFAULT_MODEL], config=Config)
+def default_model(ctx: Context, config: Config) -> None:
+    ctx.provide(DEFAULT_MODEL, Chooser(config))
+
+
+class Chooser:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._picked: str | None = None
+
+    async def choose(self, gen: Generation, spec: str | None = None) -> ModelChoice:
+        config, routes = self._config, gen.contributions(ROUTES)
+        provider, model = config.provider, config.model
+        if spec and ("/" in spec or spec in routes):
+            named, _, id = spec.partition("/")
+            provider, model = named, id or (model if named == provider else None)
+        elif spec:
+            model = spec
+        first_pick = not provider and not self._picked
+        provider = provider or await self._pick(gen, model)
+        route = find_route(routes, provider)
+        model = model or next((info.id for info in route.models()), None)
+        if not model:
+            raise LlmError("NO_MODEL", f"{provider!r} lists no model. Name one, as in --model {provider}/MODEL.")
+        if first_pick and self._picked:
+            print(f"dsh: using {provider}/{model}, the first provider that is set up (see --model)", file=sys.stderr)
+        return ModelChoice(provider, model, config.reasoning_effort, config.temperature, config.max_tokens)
+
+    async def _pick(self, gen: Generation, model: str | None) -> str:
+        """The first route that is set up. That choice lasts, so a new key does not move a running session."""
+        routes = gen.contributions(ROUTES)
+        if self._picked in routes and not model:
+            return self._picked
+        try:
+            for name, route in routes.items():
+                if await route.configured(gen) and any(model in (None, info.id) for info in route.models()):
+                    self._picked = self._picked if model else name
+                    return name
+        except CredentialError as error:
+            raise LlmError("INVALID_CREDENTIAL", str(error)) from error
+        if model:
+            raise LlmError("NO_MODEL", f"No provider that is set up lists {model!r}. Write it as PROVIDER/MODEL.")
+        raise LlmError("NO_MODEL", _HOW)

@@ -1,0 +1,137 @@
+"""A route that plays back replies from its config. It is no model: it serves demos and tests.
+
+- id: script
+  name: llm-scripted
+  config:
+    replies:
+      - {reasoning: Let me look., toolCalls: [{name: bash, arguments: {command: ls}}]}
+      - {error: RATE_LIMIT}
+      - All done.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+import anyio
+from pydantic import BaseModel, Field, model_validator
+
+from dsh_core import Context, Generation, plugin
+
+from .seam import (
+    ROUTES,
+    BlockEnd,
+    BlockStart,
+    Finish,
+    FinishReason,
+    LlmError,
+    ModelInfo,
+    ReasoningDelta,
+    Request,
+    RetryPolicy,
+    Route,
+    Stream,
+    TextDelta,
+    ToolCallDelta,
+    Usage,
+)
+
+__all__ = ["ScriptedRoute", "scripted"]
+
+
+class Call(BaseModel):
+    name: str
+    arguments: dict[str, Any] | str = "{}"
+    id: str = ""
+
+
+class Line(BaseModel):
+    """One reply. A plain string stands for its `text`."""
+
+    reasoning: str = ""
+    text: str = ""
+    tool_calls: list[Call] = Field(default=[], alias="toolCalls")
+    error: str = ""
+    """A code to fail with, after any content."""
+    retry_after: float | None = Field(default=None, alias="retryAfter")
+    finish: FinishReason = "stop"
+    delay_ms: float | None = Field(default=None, alias="delayMs", ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: object) -> object:
+        return {"text": value} if isinstance(value, str) else value
+
+
+class Config(BaseModel):
+    provider: str = "scripted"
+    replies: list[Line] = []
+    repeat: bool = False
+    delay_ms: float = Field(default=0, alias="delayMs", ge=0)
+    context_window: int = Field(default=128_000, alias="contextWindow", gt=0)
+    vision: bool = False
+    retry_policy: RetryPolicy | None = Field(default=None, alias="retryPolicy")
+
+
+@plugin(config=Config)
+def scripted(ctx: Context, config: Config) -> None:
+    ctx.contribute(ROUTES, config.provider, ScriptedRoute(config))
+
+
+class ScriptedRoute(Route):
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._turns = count()
+        self.requests: list[Request] = []
+        """The latest hundred requests, as projected, for a test to look at."""
+
+    def model(self, id: str) -> ModelInfo:
+        config = self._config
+        return ModelInfo(
+            config.provider, id, config.context_window, vision=config.vision, retry_policy=config.retry_policy
+        )
+
+    def models(self) -> Sequence[ModelInfo]:
+        return [self.model("script")]
+
+    async def served(self, gen: Generation) -> Sequence[str]:
+        return ["script"]
+
+    async def configured(self, gen: Generation) -> bool:
+        return True
+
+    async def stream(self, request: Request, model: ModelInfo, gen: Generation) -> Stream:
+        self.requests[:] = [*self.requests[-99:], request]
+        line = self._next(request)
+        delay = (self._config.delay_ms if line.delay_ms is None else line.delay_ms) / 1000
+        blocks: list[tuple[BlockStart, type[TextDelta | ReasoningDelta | ToolCallDelta], str]] = []
+        if line.reasoning:
+            blocks.append((BlockStart(len(blocks), "reasoning"), ReasoningDelta, line.reasoning))
+        if line.text:
+            blocks.append((BlockStart(len(blocks), "text"), TextDelta, line.text))
+        for call in line.tool_calls:
+            arguments = call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
+            blocks.append((BlockStart(len(blocks), "tool-call", call.id, call.name), ToolCallDelta, arguments))
+        for start, delta, text in blocks:
+            yield start
+            for word in re.findall(r"\S+\s*|\s+", text):
+                await anyio.sleep(delay)
+                yield delta(start.index, word)
+            yield BlockEnd(start.index)
+        prompt = len(request.system) + sum(len(message.text) for message in request.messages)
+        yield Usage(-(-prompt // 4), -(-sum(len(text) for *_, text in blocks) // 4))
+        if line.error:
+            raise LlmError(line.error, "The script fails here.", retry_after=line.retry_after)
+        yield Finish(line.finish)
+
+    def _next(self, request: Request) -> Line:
+        if request.purpose == "session-title":  # it runs beside the turn, and must not take the turn's replies
+            return Line(text="Scripted session")
+        replies, turn = self._config.replies, next(self._turns)
+        if turn >= len(replies) and not (replies and self._config.repeat):
+            raise LlmError("SCRIPT_ENDED", f"The script has {len(replies)} replies, and this is call {turn + 1}.")
+        return replies[turn % len(replies)]

@@ -1,0 +1,69 @@
+"""What is known about a model, and how its route wants it called."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from .chunks import Usage
+from .messages import Json
+
+Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+
+@dataclass(frozen=True, slots=True)
+class Prices:
+    """US dollars per million tokens."""
+
+    input: float = 0.0
+    output: float = 0.0
+    cache_read: float = 0.0
+    cache_write: float = 0.0
+    tiers: tuple[tuple[int, Prices], ...] = ()
+    """Ascending: the prices of a whole call whose prompt has more tokens than the number."""
+
+    def cost(self, usage: Usage) -> float:
+        rate = next((prices for above, prices in reversed(self.tiers) if usage.prompt > above), self)
+        cached = usage.cache_read * rate.cache_read + usage.cache_write * rate.cache_write
+        return (usage.input * rate.input + usage.output * rate.output + cached) / 1e6
+
+
+class Backoff(BaseModel, frozen=True, defer_build=True):
+    initial_delay_ms: float = Field(default=500, alias="initialDelayMs", ge=0)
+    max_delay_ms: float = Field(default=10_000, alias="maxDelayMs", ge=0)
+    jitter_ratio: float = Field(default=0.1, alias="jitterRatio", ge=0, le=1)
+
+
+class RetryPolicy(BaseModel, frozen=True, defer_build=True):
+    """A provider's `retryPolicy`, for use in a route's config model."""
+
+    mode: Literal["normal", "always"] = "normal"
+    max_retries: int = Field(default=5, alias="maxRetries", ge=0)
+    retryable_codes: tuple[str, ...] = Field(
+        default=("EMPTY_RESPONSE", "RATE_LIMIT", "SERVER", "TIMEOUT", "TRANSPORT"), alias="retryableCodes"
+    )
+    backoff: Backoff = Field(default_factory=Backoff)
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    provider: str
+    id: str
+    context_window: int = 128_000
+    max_tokens: int = 8192
+    vision: bool = False
+    reasoning: bool = False
+    efforts: tuple[Effort, ...] = ()
+    """The levels that it takes, if known. A request for another is given the nearest."""
+    prices: Prices = Prices()
+    tool_changes: Literal["full-list", "additions", "in-history"] = "full-list"
+    """Which `ToolAddition` and `ToolRemoval` blocks the adapter is sent: none, the former, or both."""
+    call_id: str = r"[A-Za-z0-9_-]{1,40}"
+    """A regular expression for a legal call id. Any other is replaced by nine letters and digits."""
+    retry_policy: RetryPolicy | None = None
+    api: str = ""
+    """The wire protocol that the catalog lists for it."""
+    compat: Json = field(default_factory=dict, hash=False)
+    """Quirks for its adapter, under the names of a provider's `compat` config."""
