@@ -7,5 +7,9 @@
     - {id: tool-bash, name: tool-bash}
     - {id: tool-jobs, name: tool-jobs}
     - {id: tool-fs, name: tool-fs}
+    - {id: tool-fs-search, name: tool-fs-search}
     - {id: tool-todo, name: tool-todo}
     - {id: tool-ask-user, name: tool-ask-user}
+    - {id: tool-web, name: tool-web}
+    - {id: web-search-deepseek, name: "dsh_tools.deepseek_search:deepseek_search"}
+    - {id: mcp-resources, name: "dsh_tools.mcp.resources:resources"}

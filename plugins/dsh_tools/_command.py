@@ -6,7 +6,7 @@ from typing import Protocol
 import anyio
 
 from dsh_core import Flag, Service
-from dsh_sandbox.seam import Process, SandboxError
+from dsh_sandbox.seam import Process
 
 from ._output import Capture
 from .seam import Caller, Invocation
@@ -40,15 +40,9 @@ class Command:
             with self._scope:
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(self._gather, process)
-                    try:
-                        self.exit_code = await process.wait()
-                        self.status = f"exit code: {self.exit_code}"
-                    except SandboxError as error:
-                        self.error, self.status = error, f"failed: {error}"
-                    # A child may keep the pipe open. What the shell wrote is in it already, and the loop
-                    # gets a few turns to read that, however late it is running.
-                    for _ in range(4):
-                        await anyio.lowlevel.checkpoint()
+                    self.exit_code = await process.wait()
+                    self.status = f"exit code: {self.exit_code}"
+                    # The pipe ends at once, unless a child that was left running holds it open.
                     tasks.cancel_scope.deadline = anyio.current_time() + _LINGER_SECONDS
             if self.status == "running":
                 self.status = f"timed out after {seconds * 1000:.0f} ms"

@@ -16,15 +16,17 @@ _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def shown(call: Invocation, real: Path) -> str:
-    """*real* as the model and approval rules know it: relative, if it is in the working folder."""
+    """*real* as the model knows it: relative, if it is in the working folder."""
     cwd = call.caller.cwd.resolve()
     return str(real.relative_to(cwd) if real.is_relative_to(cwd) else real)
 
 
 def path_subject(call: Invocation) -> str:
-    """The file or folder that a call would really touch, so that no link or `..` slips past a rule."""
-    written = call.arguments.get("file_path") or call.arguments.get("path") or "."
-    return shown(call, Path(os.path.realpath(call.path(written))))
+    """The path as written, which rules also resolve. A user asked to widen the sandbox sees where it really leads."""
+    written: str = call.arguments.get("file_path") or call.arguments.get("path") or "."
+    if call.arguments.get("sandbox_permissions"):
+        return shown(call, Path(os.path.realpath(call.path(written))))
+    return written
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Changing a file's text while leaving its line ends as they were. Models see and write only `\\n`."""
 
 import re
-from os.path import commonprefix
 
 from .seam import ToolError
 
@@ -61,8 +60,8 @@ def diff(path: str, old: str | None, new: str) -> str:
     from difflib import unified_diff
 
     a, b = lines_of(unix(old or "")), lines_of(unix(new))
-    start = max(0, len(commonprefix([a, b])) - _CONTEXT)
-    end = max(0, len(commonprefix([a[start:][::-1], b[start:][::-1]])) - 2 * _CONTEXT)
+    start = max(0, _shared(a, b) - _CONTEXT)
+    end = max(0, _shared(a[start:][::-1], b[start:][::-1]) - 2 * _CONTEXT)
     a, b = a[start : len(a) - end], b[start : len(b) - end]
     names = ("/dev/null" if old is None else f"a/{path}", f"b/{path}")
     if len(a) + len(b) > 10 * _MAX_DIFF_LINES:
@@ -76,3 +75,7 @@ def diff(path: str, old: str | None, new: str) -> str:
         lines.append(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
     more = len(lines) - _MAX_DIFF_LINES
     return "".join(lines[:_MAX_DIFF_LINES]) + (f"\\ {more} more lines\n" if more > 0 else "")
+
+
+def _shared(a: list[str], b: list[str]) -> int:
+    return next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 from pydantic_core import from_json
@@ -16,6 +16,8 @@ from dsh_sandbox.seam import MODES, Mode, SandboxError
 from dsh_sessions.seam import SessionError
 
 from .seam import EXECUTE, PIPELINE, POST_EXECUTE, PRE_EXECUTE, TOOLS, Caller, Invocation, Tool, ToolError, ToolResult
+
+T = TypeVar("T")
 
 
 @plugin(provides=[PIPELINE])
@@ -124,7 +126,7 @@ def _escalation(call: Invocation) -> Mode | None:
     return wanted
 
 
-def _expect(value: Any, kind: type, source: str) -> Any:
+def _expect(value: object, kind: type[T], source: str) -> T:
     if not isinstance(value, kind):
         raise ToolError(
             f"{source} returned {type(value).__name__}, not {kind.__name__}. It must return next()'s result."

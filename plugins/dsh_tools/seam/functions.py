@@ -97,7 +97,7 @@ class _Function:
         shown = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in self.parameters.values()]
         collect.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
         collect.__annotations__ = {p.name: p.annotation for p in shown if p.annotation is not p.empty}
-        return TypeAdapter(collect)
+        return TypeAdapter(collect)  # type: ignore[arg-type]
 
     def schema(self) -> Json:
         properties, required = {}, []

@@ -1,0 +1,44 @@
+"""The tools that read MCP servers' resources. They are offered only while some server has any."""
+
+from collections.abc import Awaitable, Callable
+
+from dsh_core import Context, Point, plugin
+from dsh_llm.seam import Json
+
+from ..seam import Invocation, ToolError, ToolResult, add_tool
+from ._content import to_result
+
+RESOURCES = Point[Callable[[str, Json], Awaitable[Json]]]("mcp/resources")
+"""By server name: what sends it a request."""
+
+
+@plugin
+def resources(ctx: Context) -> None:
+    """The `list_mcp_resources`, `list_mcp_resource_templates` and `read_mcp_resource` tools."""
+    for function in (list_mcp_resources, list_mcp_resource_templates, read_mcp_resource):
+        add_tool(
+            ctx, function, kind="read", parallel=True, subject="server", offered=lambda g: g.contributions(RESOURCES)
+        )
+
+
+async def list_mcp_resources(call: Invocation, server: str, cursor: str = "") -> Json:
+    """List an MCP server's resources."""
+    return await _ask(call, server, "resources/list", {"cursor": cursor} if cursor else {})
+
+
+async def list_mcp_resource_templates(call: Invocation, server: str, cursor: str = "") -> Json:
+    """List an MCP server's URI templates."""
+    return await _ask(call, server, "resources/templates/list", {"cursor": cursor} if cursor else {})
+
+
+async def read_mcp_resource(call: Invocation, server: str, uri: str) -> ToolResult:
+    """Read an MCP server's resource."""
+    return to_result(await _ask(call, server, "resources/read", {"uri": uri}))
+
+
+async def _ask(call: Invocation, server: str, method: str, params: Json) -> Json:
+    servers = call.gen.contributions(RESOURCES)
+    if server not in servers:
+        raise ToolError(f"No server called {server!r} has resources. These do: {', '.join(servers)}.")
+    answer = await servers[server](method, params)
+    return {key: answer[key] for key in ("resources", "resourceTemplates", "contents", "nextCursor") if key in answer}
