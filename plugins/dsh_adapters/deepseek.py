@@ -1,0 +1,48 @@
+"""The row `llm-deepseek`: the provider `deepseek-official`, on DeepSeek's Messages endpoint."""
+
+from __future__ import annotations
+
+import os
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from dsh_core import Context, plugin
+from dsh_credentials.seam import CREDENTIALS
+from dsh_llm.seam import RetryPolicy
+
+from .config import KeyName, Models, Provider, Settings, Url, check_url
+from .route import mount
+from .vendors import DEEPSEEK, Vendor
+
+
+class Config(Settings):
+    api_key_env: KeyName = "DEEPSEEK_API_KEY"
+    base_url: Url | None = Field(None, alias="baseURL")
+    thinking: Literal["enabled", "disabled"] = "enabled"
+    reasoning_effort: Literal["off", "low", "high", "max"] = "high"
+    max_tokens: PositiveInt = 256_000
+    default_context_window: PositiveInt = 1_000_000
+    models: Models = Field(default_factory=list)
+    stream_idle_timeout_ms: PositiveFloat = 300_000
+    retry_policy: RetryPolicy | None = None
+    ca_file: str | None = None
+
+
+@plugin(config=Config, uses=[CREDENTIALS])
+async def deepseek(ctx: Context, config: Config) -> None:
+    try:
+        url = config.base_url or check_url(os.environ.get("DEEPSEEK_BASE_URL") or "https://api.deepseek.com/anthropic")
+    except ValueError as error:
+        raise ValueError(f"DEEPSEEK_BASE_URL {error}.") from None
+    settings = Provider.model_construct(
+        api_key_env=config.api_key_env,
+        reasoning=config.reasoning_effort if config.thinking == "enabled" else "off",
+        default_max_tokens=config.max_tokens,
+        default_context_window=config.default_context_window,
+        models=config.models,
+        stream_idle_timeout_ms=config.stream_idle_timeout_ms,
+        retry_policy=config.retry_policy,
+        ca_file=config.ca_file and str(ctx.path(config.ca_file, "caFile")),
+    )
+    await mount(ctx, [("deepseek-official", Vendor(url, "", "anthropic-messages", DEEPSEEK), settings)])

@@ -1,0 +1,105 @@
+"""From a provider's status and words to an error code."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from dsh_llm.seam import LlmError
+
+_OVERFLOW = (
+    r"(prompt|input) (is )?too long|request_too_large|context[ _](length|window|size)|maximum prompt length"
+    r"|reduce the length|exceeds the limit of|exceeded model token limit|range of input length"
+    r"|too_many_prompt_tokens|input token count|input tokens exceed|too many input tokens"
+)
+_QUOTA = r"insufficient[ _](quota|balance|credits)|billing_error|credit balance|billing_hard_limit"
+_BAD_KEY = r"api_key_invalid|(invalid|incorrect)[ _]api[ _]key|api key (not valid|expired)"
+_NO_MODEL = (
+    r"model_not_found|(invalid|unknown|unsupported|no such|not a valid)[ _]model|model identifier is invalid"
+    r"|model not exist|supported (api )?model names|\bmodel\b[^,;:]{0,100}(does not exist|not found)"
+)
+# What stands for the status when an error arrives inside a 200 stream.
+_IMPLIED = {
+    429: r"rate_limit|throttling|resource_exhausted",
+    401: r"authentication_error|permission_error|accessdenied",
+    408: r"timeout_error|modeltimeout",
+    404: r"not_found",
+    400: r"invalid_request|invalid_prompt|validationexception|context_length|exceed_context",
+}
+_REQUEST_IDS = ("request-id", "x-request-id", "x-amzn-requestid", "x-deepseek-request-id", "apim-request-id")
+
+
+def request_id(headers: Mapping[str, str]) -> str | None:
+    return next((headers[name] for name in _REQUEST_IDS if name in headers), None)
+
+
+def from_response(status: int, headers: Mapping[str, str], body: bytes) -> LlmError:
+    """The error for a response that is not a stream. The content type is not trusted."""
+    text = body.decode("utf-8-sig", "replace")
+    try:
+        payload = json.loads(text)
+    except (ValueError, RecursionError):
+        payload = re.sub(r"(?is)<(style|script)\b.*?(</\1>|$)|<[^<>]*>", " ", text)
+    error = from_payload(payload, status)
+    error.request_id = request_id(headers) or error.request_id
+    if (wait := _retry_after(headers)) is not None:
+        error.retry_after = wait
+    return error
+
+
+def from_payload(payload: Any, status: int | None = None) -> LlmError:
+    """The error for a decoded body or, without *status*, for an event inside a stream."""
+    if isinstance(payload, list) and payload:
+        payload = payload[0]
+    outer = payload if isinstance(payload, dict) else {"message": payload}
+    inner = outer.get("error") or outer
+    fields = inner if isinstance(inner, dict) else {"message": inner}
+    words = str(fields.get("message") or fields.get("Message") or fields.get("detail") or "")
+    if isinstance(upstream := fields.get("metadata"), dict) and upstream.get("raw"):
+        words += f": {upstream['raw']}"
+    labels = [fields[key] for key in ("status_code", "code", "type", "status") if fields.get(key)]
+    words = " ".join((words or ", ".join(map(str, labels))).split())
+    evidence = f"{labels} {words}".lower()
+    implied = [label for label in labels if isinstance(label, int) and 400 <= label < 600]
+    implied += [code for code, pattern in _IMPLIED.items() if re.search(pattern, str(labels).lower())]
+    delay = re.search(r"'retryDelay': '(\d+(?:\.\d+)?)s'", str(fields.get("details")))
+    return LlmError(
+        _code(status or (implied[0] if implied else 500), evidence, bool(words)),
+        f"HTTP {status}: {words or 'no explanation given'}" if status else words or "The stream reported an error.",
+        status=status,
+        request_id=outer.get("request_id"),
+        retry_after=float(delay[1]) if delay else None,
+    )
+
+
+def _code(status: int, evidence: str, explained: bool) -> str:
+    if status == 402 or re.search(_QUOTA, evidence):
+        return "QUOTA_EXCEEDED"
+    if status in (401, 403, 407) or re.search(_BAD_KEY, evidence):
+        return "AUTH"
+    if status == 429:
+        return "RATE_LIMIT"
+    if status == 413 or re.search(_OVERFLOW, evidence) or (status == 400 and not explained):  # the last: Cerebras
+        return "CONTEXT_WINDOW_EXCEEDED"
+    if status in (408, 504):
+        return "TIMEOUT"
+    if status >= 500 or status == 424:
+        return "SERVER"
+    if re.search(_NO_MODEL, evidence) or (status == 404 and "model" in evidence) or "deploymentnotfound" in evidence:
+        return "UNKNOWN_MODEL"
+    return "INVALID_REQUEST"
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    from email.utils import parsedate_to_datetime
+
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
+            return float(headers[name]) / per_second
+    try:
+        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
+    except ValueError:
+        return None

@@ -1,0 +1,177 @@
+"""`anthropic-messages`: Anthropic's Messages, also as DeepSeek and Vertex AI serve it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+from dsh_llm.seam import (
+    FinishReason,
+    Image,
+    Message,
+    Reasoning,
+    ReasoningDelta,
+    Text,
+    TextDelta,
+    ToolCall,
+    ToolCallDelta,
+    Usage,
+)
+
+from ..decoding import Decoder
+from ..errors import from_payload
+from ..wire import Call, Obj, arguments, cache_control, given, images, plain_name, result_text, turns
+from . import claude
+
+KEY_HEADER = "x-api-key"
+HEADERS = {"anthropic-version": "2023-06-01"}
+MODELS_PATH = "/v1/models?limit=1000"
+_REASONS: dict[str, FinishReason] = {
+    "max_tokens": "max-tokens",
+    "model_context_window_exceeded": "max-tokens",
+    "refusal": "content-filter",
+    "sensitive": "content-filter",
+    "schema_enforcement_failed": "error",
+}
+
+
+def path(call: Call) -> str:
+    if call.vertex:
+        return f"/publishers/anthropic/models/{quote(call.request.model, safe='@')}:streamRawPredict"
+    return "/v1/messages"
+
+
+def body(call: Call) -> Obj:
+    request = call.request
+    deepseek = call.compat.thinking_format == "deepseek"
+    controls = _deepseek_controls(call) if deepseek else claude.controls(call)
+    call.headers |= given(**{"anthropic-beta": ",".join(controls.betas)})
+    merged = list(turns(request.messages, lambda m: _blocks(m, call), lambda part: part["type"] == "tool_result"))
+    system = [{"type": "text", "text": request.system}] if request.system.strip() else []
+    tools = [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools]
+    if call.compat.requires_reasoning_content_on_assistant_messages and call.effort != "off":
+        for _, parts in merged:
+            if {"tool_use", "thinking"} & {part["type"] for part in parts} == {"tool_use"}:
+                parts.insert(0, {"type": "thinking", "thinking": "", "signature": ""})
+    if call.cache != "none" and not deepseek:
+        # The turn before last holds the previous request's mark, which the cache looks only 20 blocks back for.
+        for blocks in (system, tools, *[parts for role, parts in merged if role == "user"][-2:]):
+            if blocks:
+                blocks[-1]["cache_control"] = cache_control(call)
+    return given(
+        **{"anthropic_version": "vertex-2023-10-16"} if call.vertex else {"model": request.model},
+        stream=True,
+        max_tokens=controls.max_tokens,
+        temperature=controls.temperature,
+        stop_sequences=request.stop,
+        **controls.fields,
+        tools=tools,
+        system=request.system if deepseek else system,
+        messages=[{"role": role, "content": parts} for role, parts in merged],
+    )
+
+
+def _deepseek_controls(call: Call) -> claude.Controls:
+    fields = given(
+        thinking=call.effort and {"type": "enabled" if call.thinks else "disabled"},
+        output_config={"effort": call.effort} if call.thinks else None,
+    )
+    return claude.Controls(call.max_tokens or call.model.max_tokens, call.temperature, fields)
+
+
+def _blocks(message: Message, call: Call) -> Iterator[Obj]:
+    if message.role == "tool":
+        content = [{"type": "text", "text": result_text(message)}]
+        shown = list(map(_image, images(message)))
+        result: Obj = {"type": "tool_result", "tool_use_id": message.tool_call_id}
+        if message.is_error:  # an error result may hold only text
+            yield {**result, "content": content, "is_error": True}
+            yield from shown
+        else:
+            yield {**result, "content": content + shown}
+        return
+    for block in message.content:
+        if isinstance(block, Text) and block.text.strip():
+            yield {"type": "text", "text": block.text}
+        elif isinstance(block, Image):
+            yield _image(block)
+        elif isinstance(block, ToolCall):
+            yield {"type": "tool_use", "id": block.id, "name": plain_name(block.name), "input": arguments(block)}
+        elif isinstance(block, Reasoning):
+            replay = block.replay or {}
+            if "redacted" in replay:
+                yield {"type": "redacted_thinking", "data": replay["redacted"]}
+            elif "signature" in replay or "claude" not in call.request.model:
+                yield {"type": "thinking", "thinking": block.text, "signature": replay.get("signature", "")}
+
+
+def _image(image: Image) -> Obj:
+    return {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.data}}
+
+
+class Reader(Decoder):
+    reasons = _REASONS
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._indexes: dict[int, int] = {}
+        self._inputs: dict[int, Obj] = {}
+        self._counts: Obj = {}
+
+    def event(self, event: Any) -> None:
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            index, delta = self._indexes.get(event["index"]), event["delta"]
+            if index is None:  # a kind of block that we do not know
+                return
+            if text := delta.get("text"):
+                self.out.append(TextDelta(index, text))
+            elif text := delta.get("thinking"):
+                self.out.append(ReasoningDelta(index, text))
+            elif text := delta.get("partial_json"):
+                self._inputs.pop(index, None)
+                self.out.append(ToolCallDelta(index, text))
+            elif text := delta.get("signature"):
+                self.open[index]["signature"] = self.open[index].get("signature", "") + text
+        elif kind == "content_block_start":
+            self._start(event["index"], event["content_block"])
+        elif kind == "content_block_stop":
+            index = self._indexes.pop(event["index"], -1)
+            if whole := self._inputs.pop(index, None):
+                self.out.append(ToolCallDelta(index, json.dumps(whole)))
+            self.end(index)
+        elif kind == "message_start":
+            self.response_id = event["message"].get("id")
+            self._count(event["message"].get("usage"))
+        elif kind == "message_delta":
+            self.reason = event["delta"].get("stop_reason") or self.reason
+            self._count(event.get("usage"))
+        elif kind == "message_stop":
+            self.done, self.reason = True, self.reason or "end_turn"
+        elif kind == "error" or event.get("error"):
+            raise from_payload(event)
+
+    def _start(self, position: int, block: Obj) -> None:
+        kind = block["type"]
+        if kind == "tool_use":
+            index = self.start("tool-call", block["id"], block["name"])
+            self._inputs[index] = block.get("input") or {}
+        elif kind == "text":
+            index = self.start("text")
+            if block.get("text"):
+                self.out.append(TextDelta(index, block["text"]))
+        elif kind in ("thinking", "redacted_thinking"):
+            index = self.start("reasoning")
+            self.open[index] |= given(redacted=block.get("data"), signature=block.get("signature"))
+            if block.get("thinking"):
+                self.out.append(ReasoningDelta(index, block["thinking"]))
+        else:
+            return
+        self._indexes[position] = index
+
+    def _count(self, usage: Obj | None) -> None:
+        self._counts |= given(**usage or {})
+        names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+        self.usage = Usage(*(self._counts.get(name, 0) for name in names))

@@ -1,0 +1,189 @@
+"""`bedrock-converse-stream`: Amazon Bedrock's Converse, in AWS's binary event stream."""
+
+from __future__ import annotations
+
+import struct
+from base64 import b64decode, b64encode
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote
+from zlib import crc32
+
+from pydantic_core import from_json
+
+from dsh_llm.seam import FinishReason, Image, LlmError, Message, Reasoning, Text, ToolCall, ToolCallDelta, Usage
+
+from ..decoding import MAX_EVENT, Decoder, too_large
+from ..errors import from_payload
+from ..wire import Call, Obj, arguments, given, images, past_tools, plain_name, result_text, turns
+from . import claude
+
+KEY_HEADER = "Authorization"
+HEADERS: dict[str, str] = {}
+MODELS_PATH = ""
+_REASONS: dict[str, FinishReason] = {
+    "max_tokens": "max-tokens",
+    "model_context_window_exceeded": "max-tokens",
+    "guardrail_intervened": "content-filter",
+    "content_filtered": "content-filter",
+    "malformed_model_output": "error",
+    "malformed_tool_use": "error",
+}
+
+
+def path(call: Call) -> str:
+    return f"/model/{quote(call.request.model, safe='')}/converse-stream"
+
+
+def body(call: Call) -> Obj:
+    request = call.request
+    is_claude = "claude" in request.model or call.compat.force_adaptive_thinking
+    merged = list(turns(request.messages, lambda m: _blocks(m, is_claude), lambda part: "toolResult" in part))
+    system: list[Obj] = [{"text": request.system}] if request.system.strip() else []
+    release = claude.version(request.model)
+    if call.cache != "none" and (release >= (3, 7) or "claude-3-5-haiku" in request.model):
+        for blocks in filter(None, (system, *[parts for role, parts in merged if role == "user"][-2:])):
+            blocks.append({"cachePoint": given(type="default", ttl="1h" if call.cache == "long" else None)})
+    if is_claude:
+        controls = claude.controls(call)
+        limits = given(maxTokens=controls.max_tokens, temperature=controls.temperature)
+        reasoning = controls.fields | given(anthropic_beta=controls.betas)
+    else:
+        limits, reasoning = given(maxTokens=call.max_tokens, temperature=call.temperature), _reasoning(call)
+    tools = [
+        {"toolSpec": given(name=t.name, description=t.description, inputSchema={"json": t.parameters})}
+        for t in request.tools or past_tools(request)
+    ]
+    return given(
+        inferenceConfig=limits | given(stopSequences=request.stop),
+        additionalModelRequestFields=reasoning,
+        toolConfig=given(tools=tools),
+        system=system,
+        messages=[{"role": role, "content": parts} for role, parts in merged],
+    )
+
+
+def _reasoning(call: Call) -> Obj:
+    model = call.request.model
+    if not call.thinks:
+        return {}
+    if "gpt" in model and "gpt-oss" not in model:
+        return {"reasoning": {"effort": call.effort}}
+    level = {"minimal": "low", "xhigh": "high", "max": "high"}.get(call.effort or "", call.effort)
+    if "nova" in model:
+        return {"reasoningConfig": {"type": "enabled", "maxReasoningEffort": level}}
+    return {"reasoning_effort": level}
+
+
+def _blocks(message: Message, is_claude: bool) -> Iterator[Obj]:
+    if message.role == "tool":
+        shown = list(map(_image, images(message)))
+        content = [{"text": result_text(message)}, *([] if message.is_error else shown)]
+        status = "error" if message.is_error else "success"
+        yield {"toolResult": {"toolUseId": message.tool_call_id, "content": content, "status": status}}
+        yield from shown if message.is_error else ()
+        return
+    for block in message.content:
+        if isinstance(block, Text) and block.text.strip():
+            yield {"text": block.text}
+        elif isinstance(block, Image):
+            yield _image(block)
+        elif isinstance(block, ToolCall):
+            yield {"toolUse": {"toolUseId": block.id, "name": plain_name(block.name), "input": arguments(block)}}
+        elif isinstance(block, Reasoning):
+            replay = block.replay or {}
+            if "redacted" in replay:
+                yield {"reasoningContent": {"redactedContent": replay["redacted"]}}
+            elif is_claude and "signature" in replay:
+                yield {"reasoningContent": {"reasoningText": {"text": block.text, "signature": replay["signature"]}}}
+            elif not is_claude and block.text:
+                yield {"reasoningContent": {"reasoningText": {"text": block.text}}}
+
+
+def _image(image: Image) -> Obj:
+    return {"image": {"format": image.media_type.removeprefix("image/"), "source": {"bytes": image.data}}}
+
+
+@lru_cache(maxsize=32)
+def _headers(raw: bytes) -> dict[bytes, str]:
+    """A frame's string headers. Nearly every frame has the same ones."""
+    headers, at = {}, 0
+    while at < len(raw):
+        name = raw[at + 1 : at + 1 + raw[at]]
+        kind = raw[at + 1 + len(name)]
+        at += len(name) + 2
+        if kind in (6, 7):
+            size = int.from_bytes(raw[at : at + 2])
+            headers[name] = raw[at + 2 : at + 2 + size].decode(errors="replace")
+            at += 2 + size
+        else:
+            at += {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}[kind]
+    return headers
+
+
+class Reader(Decoder):
+    reasons = _REASONS
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._buffer = bytearray()
+        self._calls: dict[int, int] = {}
+
+    def feed(self, data: bytes) -> None:
+        self.began = True
+        buffer = self._buffer
+        buffer += data
+        while len(buffer) >= 12:
+            size, header_size, check = struct.unpack_from(">III", buffer)
+            if check != crc32(buffer[:8]) or size < header_size + 16:
+                raise LlmError("MALFORMED_RESPONSE", "The reply is not an AWS event stream. Check baseURL.")
+            if size > MAX_EVENT:
+                raise too_large()
+            if len(buffer) < size:
+                return
+            frame = bytes(buffer[:size])
+            del buffer[:size]
+            if crc32(frame[:-4]) != int.from_bytes(frame[-4:]):
+                raise LlmError("MALFORMED_RESPONSE", "A frame of the stream fails its checksum.")
+            headers, payload = _headers(frame[12 : 12 + header_size]), from_json(frame[12 + header_size : -4] or b"{}")
+            if headers.get(b":message-type") != "event":
+                kind = headers.get(b":exception-type") or headers.get(b":error-code")
+                raise from_payload({"message": headers.get(b":error-message"), **payload, "type": kind})
+            self.event((headers.get(b":event-type"), payload))
+
+    def eof(self) -> None:
+        pass
+
+    def event(self, event: Any) -> None:
+        kind, payload = event
+        if kind == "contentBlockDelta":
+            delta = payload["delta"]
+            if text := delta.get("text"):
+                self.text(text)
+            elif text := delta.get("toolUse", {}).get("input"):
+                self.out.append(ToolCallDelta(self._calls[payload["contentBlockIndex"]], text))
+            elif thought := delta.get("reasoningContent"):
+                self._thought(thought)
+        elif kind == "contentBlockStart":
+            if call := payload["start"].get("toolUse"):
+                self._calls[payload["contentBlockIndex"]] = self.start("tool-call", call["toolUseId"], call["name"])
+        elif kind == "contentBlockStop":
+            self.end_run()
+            self.end(self._calls.pop(payload["contentBlockIndex"], -1))
+        elif kind == "messageStop":
+            self.reason = payload["stopReason"]
+        elif kind == "metadata":
+            names = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
+            self.usage = Usage(*(payload.get("usage", {}).get(name) or 0 for name in names))
+            self.done = self.reason is not None
+
+    def _thought(self, thought: Obj) -> None:
+        replay = self.open[self.run("reasoning")]
+        if text := thought.get("text"):
+            self.reasoning(text)
+        if signature := thought.get("signature"):
+            replay["signature"] = replay.get("signature", "") + signature
+        if data := thought.get("redactedContent"):
+            earlier = replay.get("redacted")
+            replay["redacted"] = b64encode(b64decode(earlier) + b64decode(data)).decode() if earlier else data

@@ -1,0 +1,48 @@
+"""Claude's reasoning controls, which Messages and Bedrock share."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+from ..wire import Call, Obj
+
+_MIN_BUDGET = 1024
+
+
+@dataclass(slots=True)
+class Controls:
+    max_tokens: int
+    temperature: float | None
+    fields: Obj = field(default_factory=dict)
+    betas: list[str] = field(default_factory=list)
+
+
+def version(model: str) -> tuple[int, int]:
+    """`(4, 5)` for `claude-haiku-4-5-20251001`; zeros for a name that is not Claude's."""
+    found = re.search(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d{1,2})(?!\d))?", model)
+    return (int(found[1]), int(found[2] or 0)) if found else (0, 0)
+
+
+def controls(call: Call) -> Controls:
+    release = version(call.request.model)
+    # On these, a changed system prompt or tool list would get earlier signed thinking refused.
+    binds = release >= (5, 0)
+    limit = call.max_tokens or call.model.max_tokens
+    result = Controls(limit, None if call.thinks or release >= (4, 7) else call.temperature)
+    if call.effort == "off":
+        result.fields["thinking"] = {"type": "disabled"}
+    elif binds or (call.thinks and (release >= (4, 6) or call.compat.force_adaptive_thinking)):
+        thinking = result.fields["thinking"] = {"type": "adaptive", "display": "summarized"}
+        if call.effort:
+            nearest = {"minimal": "low", "xhigh": "xhigh" if release >= (4, 7) else "high"}
+            result.fields["output_config"] = {"effort": nearest.get(call.effort, call.effort)}
+        if binds:
+            result.fields["thinking"] = {**thinking, "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+            result.betas.append("thinking-binding-controls-2026-08-01")
+    elif call.thinks and limit > _MIN_BUDGET:
+        budget = max(_MIN_BUDGET, min(call.budget, limit - _MIN_BUDGET))
+        result.fields["thinking"] = {"type": "enabled", "budget_tokens": budget}
+        if release >= (4, 0):
+            result.betas.append("interleaved-thinking-2025-05-14")
+    return result

@@ -1,0 +1,269 @@
+"""`openai-completions`: OpenAI's chat completions, in the dialects of those who copied it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from dsh_llm.seam import Finish, FinishReason, Image, Json, LlmError, Message, Reasoning, Text, ToolCallDelta, Usage
+
+from ..decoding import Decoder
+from ..errors import from_payload
+from ..wire import Call, Obj, cache_control, cache_key, data_url, given, images, past_tools, plain_name, result_text
+
+KEY_HEADER = "Authorization"
+HEADERS: dict[str, str] = {}
+MODELS_PATH = "/models"
+_REASONS: dict[str, FinishReason] = {
+    "length": "max-tokens",
+    "model_length": "max-tokens",
+    "content_filter": "content-filter",
+    "network_error": "error",
+    "insufficient_system_resource": "error",
+    "error": "error",
+}
+
+
+def path(call: Call) -> str:
+    return "/chat/completions"
+
+
+def body(call: Call) -> Obj:
+    request, compat = call.request, call.compat
+    messages = list(_messages(call))
+    if compat.cache_control_format and call.cache != "none" and "claude" in request.model:
+        for message in messages[: bool(request.system)] + [m for m in messages if m["role"] in ("user", "tool")][-1:]:
+            if isinstance(message["content"], str):
+                message["content"] = [{"type": "text", "text": message["content"]}]
+            message["content"][-1]["cache_control"] = cache_control(call)
+    tools = [
+        {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.parameters}}
+        for t in request.tools or past_tools(request)
+    ]
+    return given(
+        model=request.model,
+        stream=True,
+        stream_options={"include_usage": True} if compat.supports_usage_in_streaming else None,
+        store=False if compat.supports_store else None,
+        temperature=call.temperature,
+        stop=request.stop,
+        **{compat.max_tokens_field: call.max_tokens},
+        **_reasoning(call),
+        **cache_key(call),
+        tools=tools,
+        tool_choice="none" if tools and not request.tools else None,
+        messages=messages,
+    )
+
+
+def _reasoning(call: Call) -> Obj:
+    if call.effort is None:
+        return {}
+    on, form = call.thinks, call.compat.thinking_format
+    level = call.effort if on else "none"
+    if form == "openrouter":
+        return {"reasoning": {"effort": level}}
+    switches: dict[str, Obj] = {
+        "deepseek": {"thinking": {"type": "enabled" if on else "disabled"}},
+        "zai": {"thinking": {"type": "enabled", "clear_thinking": False} if on else {"type": "disabled"}},
+        "together": {"reasoning": {"enabled": on}},
+        "qwen": {"enable_thinking": on},
+        "qwen-chat-template": {"chat_template_kwargs": {"enable_thinking": on}},
+    }
+    switch = switches.get(form, {})
+    return (
+        {**switch, "reasoning_effort": level}
+        if call.compat.supports_reasoning_effort and (on or not switch)
+        else switch
+    )
+
+
+def _messages(call: Call) -> Iterator[Obj]:
+    request, compat = call.request, call.compat
+    developer = compat.supports_developer_role
+    if request.system:
+        yield {"role": "developer" if developer else "system", "content": request.system}
+    names: dict[str, str] = {}
+    after_results = False
+    for is_result, group in groupby(request.messages, lambda message: message.role == "tool"):
+        shown: list[Image] = []
+        for message in group:
+            if is_result:
+                name = names.get(message.tool_call_id) if compat.requires_tool_result_name else None
+                yield given(role="tool", tool_call_id=message.tool_call_id, name=name, content=result_text(message))
+                shown += images(message)
+            elif message.role == "assistant":
+                if not (message.text or message.tool_calls):
+                    continue
+                names.update((block.id, block.name) for block in message.tool_calls)
+                is_prefix = compat.thinking_format == "mistral" and message is request.messages[-1]
+                yield _assistant(message, call) | ({"prefix": True} if is_prefix else {})
+            else:
+                if after_results and compat.requires_assistant_after_tool_result:
+                    yield {"role": "assistant", "content": "I have the results."}
+                # Many chat templates refuse a system message anywhere but first.
+                role = "developer" if developer and message.role != "user" and not images(message) else "user"
+                yield {"role": role, "content": _content(message)}
+            after_results = is_result
+        if shown:
+            if compat.requires_assistant_after_tool_result:
+                yield {"role": "assistant", "content": "I have the results."}
+            after_results = False
+            yield {"role": "user", "content": _content(Message("user", (Text("Images from the tools:"), *shown)))}
+
+
+def _content(message: Message) -> str | list[Obj]:
+    if not images(message):
+        return "\n\n".join(block.text for block in message.content if isinstance(block, Text))
+    return [
+        {"type": "text", "text": b.text}
+        if isinstance(b, Text)
+        else {"type": "image_url", "image_url": {"url": data_url(b)}}
+        for b in message.content
+        if isinstance(b, Text | Image)
+    ]
+
+
+def _assistant(message: Message, call: Call) -> Obj:
+    replay = message.replay or {}
+    spelled: Obj = {"role": "assistant", "content": message.text}
+    thought = "".join(block.text for block in message.content if isinstance(block, Reasoning))
+    field = replay.get("field", "reasoning_content")
+    if opaque := {key: replay[key] for key in ("reasoning_details", "reasoning_opaque") if key in replay}:
+        spelled |= opaque
+    if thought and field == "content":
+        parts = [{"type": "thinking", "thinking": [{"type": "text", "text": thought}]}]
+        spelled["content"] = parts + ([{"type": "text", "text": message.text}] if message.text else [])
+    elif thought and "reasoning_details" not in opaque:
+        spelled[field] = thought
+    if call.compat.requires_reasoning_content_on_assistant_messages and call.effort != "off":
+        spelled.setdefault("reasoning_content", thought)
+    calls = [
+        {"id": c.id, "type": "function", "function": {"name": plain_name(c.name), "arguments": c.arguments or "{}"}}
+        | dict(c.replay or {})
+        for c in message.tool_calls
+    ]
+    return spelled | given(tool_calls=calls)
+
+
+class Reader(Decoder):
+    reasons = _REASONS
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._state: Obj = {}
+        self._details: list[Obj] = []
+        self._by_id: dict[str, int] = {}
+        self._by_position: dict[int | None, int] = {}
+        self._nameless: dict[int | None, Obj] = {}
+
+    def event(self, event: Any) -> None:
+        usage = event.get("usage")
+        if choices := event.get("choices"):
+            choice = choices[0]
+            if delta := choice.get("delta"):
+                content = delta.get("content")
+                if len(delta) > 1 or type(content) is not str:
+                    self._delta(delta)
+                elif content:
+                    self.text(content)
+            if reason := choice.get("finish_reason"):
+                self.response_id = event.get("id")
+                if choice.get("native_finish_reason") == "max_output_tokens":
+                    reason = "length"
+                self.reason = self.reason if self.reason in self.reasons else reason
+                usage = usage or choice.get("usage") or (event.get("x_groq") or {}).get("usage")
+        if usage:
+            self._count(usage)
+        if event.get("error"):
+            raise from_payload(event)
+
+    def _delta(self, delta: Obj) -> None:
+        for field in ("reasoning_content", "reasoning", "reasoning_text"):
+            if thought := delta.get(field):
+                self._state["field"] = field
+                self.reasoning(thought)
+                break
+        for detail in delta.get("reasoning_details") or ():
+            self._detail(detail)
+        if opaque := delta.get("reasoning_opaque"):
+            self._state["reasoning_opaque"] = opaque
+        content = delta.get("content") or delta.get("refusal")
+        if isinstance(content, list):
+            for part in content:
+                for piece in part.get("thinking") or ():
+                    self._state["field"] = "content"
+                    self.reasoning(piece["text"])
+                if part.get("text"):
+                    self.text(part["text"])
+        elif content:
+            self.text(content)
+        for fragment in delta.get("tool_calls") or ():
+            self._call(fragment)
+        if legacy := delta.get("function_call"):
+            self._call({"function": legacy})
+
+    def _detail(self, detail: Obj) -> None:
+        """Merge OpenRouter's fragments. The text is kept as a list until the end, so that this stays linear."""
+        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
+        last = self._details[-1] if self._details else {}
+        if not key:
+            self._details.append(detail)
+        elif last.get("type") == detail["type"] and last.get("index") == detail.get("index"):
+            last[key].append(detail.pop(key, None) or "")
+            last |= given(**detail)
+        else:
+            self._details.append({**detail, key: [detail.get(key) or ""]})
+
+    def _call(self, fragment: Obj) -> None:
+        """A new id starts a call, whatever its `index`. A fragment without an id continues the one at its `index`."""
+        position, function = fragment.get("index"), fragment.get("function") or {}
+        id, name, text = fragment.get("id"), function.get("name"), function.get("arguments") or ""
+        if not isinstance(text, str):
+            text = json.dumps(text)
+        index = self._by_position.get(position)
+        if id and name:
+            known = self._by_id.get(id)
+            index = known if position is None or known == index else None
+        elif id:
+            index = self._by_id.get(id, index if text else None)
+        if index is None or position in self._nameless:
+            early = self._nameless.setdefault(position, {"id": "", "text": []})
+            early["id"] = id or early["id"]
+            early["text"].append(text)
+            if not name:
+                return
+            del self._nameless[position]
+            index = self._by_id[early["id"]] = self.start("tool-call", early["id"], name)
+            text = "".join(early["text"])
+        self._by_position[position] = self._by_position[None] = index
+        if extra := fragment.get("extra_content"):  # where Gemini's compatible endpoint puts its signatures
+            self.open[index]["extra_content"] = extra
+        if text:
+            self.out.append(ToolCallDelta(index, text))
+
+    def _count(self, usage: Obj) -> None:
+        prompt, output = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
+        details = usage.get("prompt_tokens_details") or {}
+        read = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens") or 0
+        written = details.get("cache_write_tokens") or 0
+        reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
+        if usage.get("total_tokens") == prompt + output + reasoning:  # xAI counts reasoning apart
+            output += reasoning
+        self.usage = Usage(max(0, prompt - read - written), output, read, written, reasoning)
+
+    def replay(self) -> Json:
+        details = [
+            {key: "".join(value) if key in ("text", "summary") and value else value for key, value in detail.items()}
+            for detail in self._details
+        ]
+        return {**super().replay(), **self._state, **given(reasoning_details=details)}
+
+    def finish(self) -> Finish:
+        if self.done and self._blocks:  # some hosts send no finish reason
+            self.reason = self.reason or "stop"
+        if self._nameless and self.reason and self.reason not in self.reasons:
+            raise LlmError("MALFORMED_RESPONSE", "The stream holds a tool call without a name.")
+        return super().finish()
