@@ -1,56 +1,175 @@
-"""From a row's name to its plugin, in versions that stand side by side."""
+"""From a row's name to its plugin, in versions that stand side by side.
+
+An ordinary start imports installed plugins as Python would. The versioned loader (`library`, `unit`,
+`roots`, `imports`) is imported only for a plugin named by path, or under `watch`.
+"""
 
 from __future__ import annotations
 
+import time
+from collections.abc import Callable
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from runpy import run_path
+from types import ModuleType
+from typing import TYPE_CHECKING
 
-from .._errors import CompositionError, Problem, describe, suggest
-from .._plugin import Plugin, as_plugin
+from .._errors import CompositionError, Problem, describe
+from .._plugin import Plugin
 from .._row import Row
-from .entry_points import PLUGINS, installed
+from . import entry_points
+from .fixed import Fixed
+from .names import BadName, Target, pick, target
+
+if TYPE_CHECKING:
+    from .library import Library, Load
+    from .unit import Unit
 
 
 class Code:
     def __init__(self, watch: bool) -> None:
-        self.files: set[Path] = set()
-        self._paths: dict[Path, dict[str, object]] = {}
+        self.contents: dict[Path, bytes | None] = {}
+        """Each file that the latest load read or looked for, and what it held."""
+        self.fixed = Fixed()
+        self.on_load: Callable[[], None] | None = None
+        """Called when `contents` may have changed."""
+        self._watch = watch
+        self._since = time.time()
+        self._started = False
+        self._busy = False
+        self._resolved: dict[tuple[str, Path | None], Plugin] = {}
+        self._loads: dict[Plugin, Load] = {}
+        self._held: list[Plugin] = []
+        """What the open transaction has resolved, and may yet start."""
+        self._before: dict[Path, bytes | None] = {}
+
+    @property
+    def files(self) -> set[Path]:
+        return set(self.contents)
+
+    @cached_property
+    def _library(self) -> Library:
+        from .library import Library
+
+        return Library(self.contents)
+
+    @property
+    def _versioned(self) -> bool:
+        return "_library" in vars(self)
 
     def refresh(self) -> list[str]:
         """Begin a load: see what changed on disk. Returns warnings, such as that a restart is needed."""
-        return []
+        self._busy = True
+        if not self._started:
+            return []
+        self._since = entry_points.notice_installs(self._since)
+        self._resolved.clear()
+        self._before = dict(self.contents)
+        self.contents.clear()
+        if self._versioned:
+            self._library.refresh()
+        return self.fixed.warnings()
 
     def resolve(self, row: Row) -> Plugin:
         """The same object for as long as its code is unchanged. Raises `CompositionError`."""
-        name = row.name
-        try:
-            if entries := installed(PLUGINS).get(name):
-                name = entries[0].value
-            elif ":" not in name and "/" not in name and not name.endswith(".py"):
-                raise LookupError(f"no such plugin is installed.{suggest(name, installed(PLUGINS))}")
-            module, _, attribute = name.partition(":")
-            if "/" in module or module.endswith(".py"):
-                path = ((row.base or Path()) / module).absolute()
-                if path not in self._paths:
-                    self._paths[path] = run_path(str(path))
-                return as_plugin(self._paths[path][attribute or path.stem])
-            return as_plugin(getattr(import_module(module), attribute))
-        except Exception as error:
-            message = f"{row.id!r} cannot load {row.name!r}: {describe(error)}"
-            raise CompositionError([Problem(message, row.where("name"), row.id, "import", error)]) from error
+        key = row.name, row.base
+        if key not in self._resolved:
+            self._busy = True
+            self._resolved[key] = self._load(row)
+        return self._resolved[key]
 
     def commit(self) -> None:
         """End a transaction, with or without a `refresh`, keeping what it loaded."""
+        self._end(keep=True)
 
     def rollback(self) -> None:
         """End a transaction, forgetting what it loaded."""
+        self._end(keep=False)
 
     def acquire(self, plugin: Plugin) -> None:
         """An instance of *plugin*, which may be one made in code, is starting."""
+        if load := self._loads.get(plugin):
+            load.count += 1
 
     def release(self, plugin: Plugin) -> None:
         """An instance of *plugin* has been disposed of."""
+        if load := self._loads.get(plugin):
+            load.count -= 1
+            if not load.count:
+                self._library.drop(self._loads.pop(plugin))
 
     def close(self) -> None:
         """The tree has shut down."""
+        self.on_load = None
+        self.rollback()
+        if self._versioned:
+            while self._loads:
+                self._library.drop(self._loads.popitem()[1])
+            self._library.drop(self._library.seams)
+            self._library.end(keep=False)
+            del self._library
+
+    def _end(self, *, keep: bool) -> None:
+        if self._busy:
+            if self._versioned:
+                self._library.end(keep=keep)
+            while self._held:
+                self.release(self._held.pop())
+            if not keep:
+                self.contents.update({**self._before, **self.contents})
+            self._resolved.clear()
+            self._before, self._busy, self._started = {}, False, True
+            self.fixed.note()
+        if self.on_load:
+            self.on_load()
+
+    def _load(self, row: Row) -> Plugin:
+        found = None
+        try:
+            found = target(row)
+            unit = self._open(found)
+            module = self._import(found) if unit is None else self._run(unit)
+            plugin = pick(module, found)
+        except (Exception, SystemExit) as error:
+            owner = f" (from {found.entry.owner})" if found and found.entry else ""
+            plain = isinstance(error, BadName)
+            message = f"{row.id!r} cannot load {row.name!r}{owner}: {error if plain else describe(error)}"
+            problem = Problem(message, row.where("name"), row.id, "import", None if plain else error)
+            raise CompositionError([problem]) from problem.cause
+        if unit:
+            from .library import Load
+
+            self._loads.setdefault(plugin, Load()).take(unit)
+            self.acquire(plugin)
+            self._held.append(plugin)
+        return plugin
+
+    def _open(self, found: Target) -> Unit | None:
+        """The module's current version, or `None` if it is one for the ordinary import."""
+        if not found.path and not self._watch:
+            return None
+        from .library import read
+        from .roots import Root, is_fixed
+
+        if not found.path:
+            root = None if is_fixed(found.module) else Root.installed(found.module)
+            return root and self._library.open(root, found.module)
+        is_package = found.path.is_dir() or not (found.path.suffix or found.path.exists())
+        file = found.path / "__init__.py" if is_package else found.path
+        self.contents[file] = read(file)  # as it was named: it may be a link, or not there yet
+        if not file.is_file() or file.resolve().suffix != ".py":
+            raise BadName.no_file(file)
+        root, found.module = Root.around(file.resolve())
+        return self._library.open(root, found.module)
+
+    def _run(self, unit: Unit) -> ModuleType:
+        unit.get(unit.name)
+        return unit.run()
+
+    def _import(self, found: Target) -> ModuleType:
+        self.fixed.packages.add(found.module.partition(".")[0])
+        if found.entry and found.entry.distribution != "dsh-py":
+            from .stevedore_driver import load
+
+            return load(found.entry.name, found.module)
+        return import_module(found.module)  # dsh's own plugins spare every start the cost of importing stevedore

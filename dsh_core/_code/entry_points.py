@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import os
 import re
+import site
 import sys
-from collections.abc import Iterator
-from functools import cache
+import time
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from importlib import invalidate_caches
 from typing import NamedTuple
 
 PLUGINS = "dsh.plugins"
@@ -33,7 +36,7 @@ class Entry(NamedTuple):
 
 def installed(group: str) -> dict[str, list[Entry]]:
     """The entries of *group* by name. More than one under a name is a clash between distributions."""
-    return _scan(tuple(sys.path)).get(group, {})
+    return _scan(tuple((folder, _modified(folder)) for folder in sys.path)).get(group, {})
 
 
 def rescan() -> None:
@@ -41,10 +44,35 @@ def rescan() -> None:
     _scan.cache_clear()
 
 
-@cache
-def _scan(path: tuple[str, ...]) -> dict[str, dict[str, list[Entry]]]:
+def notice_installs(since: float) -> float:
+    """Make importable what was installed after *since*. Returns the time to pass next."""
+    now = time.time() - 1  # a file's clock runs a little behind, and reading a .pth twice is harmless
+    for folder in site_folders():
+        for name in sorted(os.listdir(folder)):
+            if name.endswith(".pth") and _modified(os.path.join(folder, name)) >= since:
+                site.addpackage(folder, name, None)  # an editable install; Python reads these only as it starts
+    invalidate_caches()
+    rescan()
+    return now
+
+
+def site_folders() -> list[str]:
+    """Where pip installs."""
+    folders = (*site.getsitepackages(), site.getusersitepackages())
+    return [folder for folder in folders if folder in sys.path and os.path.isdir(folder)]
+
+
+def _modified(path: str) -> float:
+    try:
+        return os.stat(path or ".").st_ctime
+    except OSError:
+        return 0
+
+
+@lru_cache(maxsize=1)
+def _scan(path: tuple[tuple[str, float], ...]) -> dict[str, dict[str, list[Entry]]]:
     groups: dict[str, dict[str, list[Entry]]] = {}
-    for distribution, version, file, text in _declarations(path):
+    for distribution, version, file, text in _declarations(folder for folder, _ in path):
         group = ""
         for line in map(str.strip, text.splitlines()):
             if line.startswith("["):
@@ -56,7 +84,7 @@ def _scan(path: tuple[str, ...]) -> dict[str, dict[str, list[Entry]]]:
     return groups
 
 
-def _declarations(path: tuple[str, ...]) -> Iterator[tuple[str, str, str, str]]:
+def _declarations(path: Iterable[str]) -> Iterator[tuple[str, str, str, str]]:
     """As with imports, the first distribution of a name on the path hides the others."""
     seen = set()
     for folder in path:

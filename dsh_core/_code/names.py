@@ -1,0 +1,88 @@
+"""What a row's `name` stands for: an entry point, `package.module:attr`, or a path."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from types import ModuleType
+
+from .._errors import suggest
+from .._plugin import Plugin, as_plugin
+from .._row import Row
+from .entry_points import PLUGINS, Entry, installed
+
+
+class BadName(Exception):
+    """The name is at fault, not any code, so there is no traceback to show."""
+
+    @classmethod
+    def no_file(cls, file: Path) -> BadName:
+        if file.is_file():
+            return cls(f"{file} is not a .py file or a package.")
+        return cls(f"there is no file {file}.{suggest(file.name, (near.name for near in file.parent.glob('*.py')))}")
+
+
+class Target:
+    def __init__(self, module: str, attribute: str, path: Path | None = None, entry: Entry | None = None) -> None:
+        self.module = module
+        self.attribute = attribute
+        self.path = path
+        self.entry = entry
+
+
+def target(row: Row) -> Target:
+    head, colon, attribute = row.name.rpartition(":")
+    if not colon or os.sep in attribute:
+        head, attribute = row.name, ""
+    if head.startswith((".", "~")) or head.endswith(".py") or (os.sep in head and not head.startswith("@")):
+        path = Path(os.path.abspath((row.base or Path()) / Path(head).expanduser()))
+        return Target("", attribute, path)
+    plugins = installed(PLUGINS)
+    entries = plugins.get(row.name, [])
+    if len(entries) > 1:
+        owners = " and ".join(sorted(entry.owner for entry in entries))
+        choices = " or ".join(sorted(f"`name: {entry.value}`" for entry in entries))
+        raise BadName(f"{owners} each declare that name. Choose one with {choices}, or uninstall the other.")
+    if entries:
+        module, _, attribute = entries[0].value.partition(":")
+        return Target(module, attribute, entry=entries[0])
+    if (colon or "." in head) and all(map(str.isidentifier, head.split("."))):
+        return Target(head, attribute)
+    hint = suggest(row.name, plugins) or " `dsh plugins` lists those that are."
+    if ((row.base or Path()) / f"{head}.py").is_file():
+        hint = f" For the file beside it, write ./{head}.py."
+    raise BadName(f"no plugin of that name is installed.{hint}")
+
+
+def pick(module: ModuleType, found: Target) -> Plugin:
+    """The plugin that the name spells out; else the module's only one, or the one named after it."""
+    if found.attribute:
+        value: object = module
+        for part in found.attribute.split("."):
+            if not hasattr(value, part):
+                names = _plugins(module)
+                hint = suggest(part, names) or f" It defines {', '.join(names) or 'no plugin'}."
+                raise BadName(f"the module has no {found.attribute!r}.{hint}")
+            value = getattr(value, part)
+        try:
+            return as_plugin(value)
+        except TypeError as error:
+            raise BadName(error) from None
+    names = _plugins(module)
+    stem = found.module.rpartition(".")[2].replace("-", "_")
+    if not names:
+        raise BadName("the module defines no plugin. Decorate a function with @plugin.")
+    if len(names) > 1 and stem not in names:
+        raise BadName(f"the module defines the plugins {', '.join(names)}. Choose one by adding `:{names[0]}`.")
+    return as_plugin(getattr(module, stem if stem in names else names[0]))
+
+
+def _plugins(module: ModuleType) -> list[str]:
+    """Those that it defines itself or, failing that, those that it imports."""
+    homes = {
+        name: getattr(value.body if isinstance(value, Plugin) else value, "__module__", None)
+        for name, value in vars(module).items()
+        if isinstance(value, Plugin)
+        or (isinstance(value, type) and any(base.__name__ == "DeclarativeContainer" for base in value.__mro__[1:]))
+    }
+    return [name for name, home in homes.items() if home == module.__name__] or list(homes)
