@@ -1,3 +1,9 @@
 - id: base-context
   group: true
-  config: []
+  config:
+    - id: agent-instructions
+      name: agent-instructions
+    - id: skill-filesystem
+      name: skill-filesystem
+    - id: tool-skill
+      name: tool-skill

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import pairwise
 
 Words = list[str]
 
@@ -10,15 +11,31 @@ _MAX_WORK = 500_000
 """Characters and words read, nested scripts included, before the rest counts as unknown."""
 _KEYWORDS = {"!", "{", "}", "if", "then", "elif", "else", "fi", "do", "done", "while", "until", "esac"}
 _SHELLS = {"sh", "bash", "dash", "ash", "zsh", "ksh", "fish", "source", "."}
-_WRAPPERS = re.compile(
-    "alias|builtin|busybox|chroot|chrt|command|coproc|doas|env|eval|exec|flock|function|hash|ionice|nice|nohup|"
-    "nsenter|parallel|runuser|script|setpriv|setsid|ssh|stdbuf|strace|su|sudo|taskset|time|timeout|trap|unshare|"
-    "watch|xargs"
-)
+_TAKE_SCRIPTS = _SHELLS | {
+    "env",
+    "eval",
+    "flock",
+    "parallel",
+    "runuser",
+    "script",
+    "ssh",
+    "su",
+    "sudo",
+    "trap",
+    "watch",
+}
+_FIND_ACTIONS = {"-exec", "-execdir", "-ok", "-okdir"}
+_FEEDERS = {"find", "parallel", "xargs"}
+_WRAPPERS = {
+    *_TAKE_SCRIPTS,
+    *_FEEDERS,
+    *("alias", "builtin", "busybox", "chroot", "chrt", "command", "coproc", "doas", "exec", "function", "hash"),
+    *("ionice", "nice", "nohup", "nsenter", "setpriv", "setsid", "stdbuf", "strace", "taskset", "time", "timeout"),
+    "unshare",
+}
 _ASSIGNMENT = re.compile(r"\w+(\[.*\])?\+?=", re.S)
 _REDIRECTION = re.compile(r"(?:[0-9]+|\{\w+\})?(<<<|<<-?|&>>?|[<>]&|>>|>\||<>|[<>](?!\())[ \t]*")
 _VARIABLE = re.compile(r"\$(?:\w+|[@*#?$!-]|\{[^{}$`'\"\\\[(@!]*\})")
-_EXPANDS = re.compile(r"[*?]|\[.*\]|\{.*(,|\.\.).*\}", re.S)
 
 
 class Unknown(str):
@@ -79,18 +96,21 @@ class Script:
             if self._take("\\\n") or self._take(" ") or self._take("\t"):
                 continue
             if char == "#":
-                self._at -= self._until("\n") is not None
+                if self._until("\n") is not None:
+                    self._at -= 1
             elif redirection := _REDIRECTION.match(self._text, self._at):
                 operator, self._at = redirection[1], redirection.end()
                 target = self._word()
                 if operator in ("<<", "<<-"):
+                    if any("[" in word for word in words):
+                        self._give_up()  # it may be a shift in an array's index
                     quoted = bool(re.search(r"['\"]|\\[^\n]", self._text[redirection.end() : self._at]))
                     documents.append((target, operator == "<<-", quoted))
                 harmless = target == "/dev/null" or (operator.endswith("&") and target in ("1", "2"))
                 self.plain &= harmless and "<<" not in operator and not redirection[0].startswith("{")
             elif char in ";&|\n()":
                 self._at += 1
-                if char == "(" and (self._text.startswith("(", self._at) or words[-1:] > [""] and "=" in words[-1]):
+                if char == "(" and (self._text.startswith("(", self._at) or "=" in "".join(words[-1:])):
                     self._give_up()  # arithmetic and arrays have a grammar of their own
                 self.plain &= not (char == "(" and words)  # a function's definition
                 self._command(words, into, nested)
@@ -146,7 +166,9 @@ class Script:
             else:
                 text, bare = text + char, bare + char
                 self._at += 1
-        return Unknown(text) if unknown or len(bare) > 200 or _EXPANDS.search(bare) else text
+        if re.search(r"\$\(|`", text.partition("[")[2]):
+            self._give_up()  # printf -v, test -v and others evaluate an array's index, quoted or not
+        return Unknown(text) if unknown or _expands(bare) else text
 
     def _quoted(self, end: str) -> str:
         """The inside of double quotes, or with no *end* of a here-document."""
@@ -210,31 +232,31 @@ class Script:
             self._peel(words)
 
     def _peel(self, words: Words) -> None:
+        """Each wrapper has options of its own, so any later word is taken for a command's start, or for a script."""
         name, arguments = self._candidate(words), words[1:]
         if name == "find":
-            starts = [n + 1 for n, word in enumerate(arguments) if word in ("-exec", "-execdir", "-ok", "-okdir")]
-            self.plain &= not starts
-            if not starts:
-                return
-            arguments = arguments[starts[0] :]
-        elif name not in _SHELLS and not _WRAPPERS.fullmatch(name):
+            start = next((n + 1 for n, word in enumerate(arguments) if word in _FIND_ACTIONS), len(arguments))
+            arguments = arguments[start:]
+            self.plain &= not arguments
+        if name not in _WRAPPERS or not arguments:
+            if name in _SHELLS:
+                self._give_up()
             return
-        # Each wrapper has options of its own, so any later word is taken for the start of a command, or for a script.
-        names = [name, *(word.rpartition("/")[2] for word in arguments)]
-        if not {"xargs", "parallel", "find"}.isdisjoint(names):
-            arguments = [*(Unknown(word) if "{}" in word else word for word in arguments)]
-            arguments += [] if name == "find" else [Unknown("")]
-        if name in ("alias", "hash") or (not _SHELLS.isdisjoint(names) and _runs_its_input(names, words)):
+        names = [name, *(word.rpartition("/")[2] for word in arguments if word != ".")]
+        fed = next((n + 1 for n, word in enumerate(names) if word in _FEEDERS), 0)
+        runs_a_find = any(action in _FIND_ACTIONS and "{}" in word for action, word in pairwise(words))
+        if runs_a_find or (fed and not _WRAPPERS.isdisjoint(names[fed:])):
+            self._give_up()  # what it is fed may name the program
+        if not {"alias", "hash"}.isdisjoint(names) or "eval" in names[1:] or _runs_its_input(words):
             self._give_up()
-        for n, word in enumerate(arguments):
-            if word and word != "{}":
-                self._candidate(arguments[n:])
-            if re.search(r"[\s;&|()<>$`'\"\\*?\[{]", word) and word not in ("{}", ";"):
-                self._read(re.sub(r"^(-S|--[\w-]+=)", "", word), [])
-        if "eval" in names and name != "eval":
-            self._give_up()
-        elif name == "eval":
+        for n in range(len(arguments)):
+            self._candidate([*arguments[n:], Unknown("…")] if fed else arguments[n:])
+        if name == "eval":
             self._read(" ".join(arguments), [])
+        elif not _TAKE_SCRIPTS.isdisjoint(names):
+            for word in arguments:
+                if re.search(r"[^\w./=:-]", word):
+                    self._read(re.sub(r"^(-[a-z]*S|--[\w-]+=)", "", word), [])
 
     def _candidate(self, words: Words) -> str:
         self._spend(len(words))
@@ -243,14 +265,17 @@ class Script:
         return name
 
 
-def _runs_its_input(names: Words, words: Words) -> bool:
+def _expands(bare: str) -> bool:
+    """Whether the unquoted part of a word holds a glob or a list in braces."""
+    braced = bare.partition("{")[2].rpartition("}")[0]
+    return "*" in bare or "?" in bare or "]" in bare.partition("[")[2] or "," in braced or ".." in braced
+
+
+def _runs_its_input(words: Words) -> bool:
     """Whether a shell among *words* takes its script from somewhere other than a plain file or a plain `-c`."""
-    shells = [n for n, name in enumerate(names) if name in _SHELLS and (n == 0 or name != ".")]
-    if not shells:
-        return False
-    if "xargs" in names or "parallel" in names:
-        return True
-    rest = words[len(words) - len(names) + shells[-1] + 1 :]
-    if rest and re.fullmatch(r"-[a-z]*c[a-z]*", rest[0]):
-        return False
-    return not rest or rest[0].startswith(("-", "+")) or bool(re.search("(^|/)(dev|proc)/", rest[0]))
+    for n, word in enumerate(words):
+        if word.rpartition("/")[2] in _SHELLS and (word != "." or not n or words[n - 1] in _WRAPPERS - _FEEDERS):
+            first = "".join(words[n + 1 : n + 2])
+            if not re.fullmatch(r"-[a-z]*c[a-z]*", first) and re.search(r"^([-+]|$)|(^|/)(dev|proc)/", first):
+                return True
+    return False

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from .seam import Policy
 
-_TMP = Path("/tmp")
+_ROOT, _TMP = Path("/"), Path("/tmp")
 
 
 def options(policy: Policy, cwd: Path) -> list[str]:
     roots = sorted(root for root in policy.writable if root.exists())
-    args = ["--ro-bind", "/", "/"]
+    args = ["--bind" if _ROOT in roots else "--ro-bind", "/", "/"]
+    args += ["--dev", "/dev", "--proc", "/proc", "--ro-bind-try", "/proc/sys", "/proc/sys"]
     # A private /tmp serves programs that ignore $TMPDIR, and hides the sockets of tmux, X11 and ssh-agent.
     private = bool(roots) and _TMP.is_dir() and not _inside(_TMP, roots)
     if private:
@@ -32,9 +33,8 @@ def options(policy: Policy, cwd: Path) -> list[str]:
     ]
     # A mount point cannot be renamed, so no folder above a guarded path can be swapped for another.
     pinned = {above for path in protected + hidden for above in path.parents if _inside(above, roots)}
-    for path in sorted({*roots, *pinned}):
+    for path in sorted({*roots, *pinned} - {_ROOT}):
         args += ["--bind", str(path), str(path)]
-    args += ["--dev", "/dev", "--proc", "/proc", "--ro-bind-try", "/proc/sys", "/proc/sys"]
     for path in protected:
         args += ["--ro-bind", str(path), str(path)]
     for path in hidden:

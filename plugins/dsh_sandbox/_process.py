@@ -8,7 +8,6 @@ import socket
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
 
 import anyio
@@ -52,8 +51,7 @@ class Command:
             theirs.callback(os.close, sink)
             os.set_blocking(self._output, False)
             self._child = launch(
-                partial(
-                    subprocess.Popen,
+                lambda: subprocess.Popen(
                     [*wrapper, "/bin/sh", "-c", _PROLOGUE, "sh", *argv],
                     stdin=far.fileno(),
                     stdout=sink,

@@ -114,7 +114,7 @@ class LocalSandbox:
             linked = real != str(source)
             if linked and any(os.path.join(os.path.realpath(up), "").startswith(roots) for up in source.parents):
                 reach.append(source)  # the link itself could be replaced
-            elif real.startswith(roots) and (backend == "landlock" or not os.path.exists(real)):
+            elif real.startswith(roots) and (backend == "landlock" or not _mountable(real, policy)):
                 reach.append(source)
         return reach
 
@@ -127,6 +127,11 @@ class LocalSandbox:
                 "Commands can read %s: Landlock cannot hide it inside a writable folder. Move it, or use bubblewrap.",
                 path,
             )
+
+
+def _mountable(real: str, policy: Policy) -> bool:
+    """Whether a read-only mount covers *real*, which it can only if that or a protected folder above it exists."""
+    return os.path.exists(real) or any(Path(real).is_relative_to(p) and p.exists() for p in policy.protected)
 
 
 def _installed(program: str, policy: Policy) -> tuple[str, ...]:

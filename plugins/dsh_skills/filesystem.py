@@ -1,0 +1,74 @@
+"""Row `skill-filesystem`: the skills in the project's and the user's folders."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from dsh_core import Context, Generation, plugin
+
+from ._files import Reader, homes, project_root
+from ._skill_file import parse
+from .seam import SKILLS, Skill
+
+_MAX_BYTES = 1048576
+
+
+class Config(BaseModel):
+    customSkillDirs: tuple[str, ...] = ()
+    includeDefaultRoots: bool = True
+    dshHome: str | None = None
+    agentsHome: str | None = None
+    watch: bool = True
+
+
+class FolderSkills:
+    def __init__(self, ctx: Context, config: Config, told: set[str]) -> None:
+        self._config = config
+        self._custom = [ctx.path(folder, "customSkillDirs") for folder in config.customSkillDirs]
+        self._personal = [folder / "skills" for folder in homes(ctx, config.dshHome, config.agentsHome)]
+        self._reader = Reader(parse, _MAX_BYTES, told)
+        self._frozen: dict[Path, Mapping[str, Skill]] = {}
+
+    async def list(self, gen: Generation, cwd: Path) -> Mapping[str, Skill]:
+        if cwd in self._frozen:
+            return self._frozen[cwd]
+        roots = self._custom
+        if self._config.includeDefaultRoots:
+            project = project_root(cwd)
+            roots = [project / ".dsh/skills", project / ".agents/skills", *roots, *self._personal]
+        skills: dict[str, Skill] = {}
+        for root in roots:
+            skills = self._in_root(gen, cwd, root) | skills
+        skills = dict(sorted(skills.items()))
+        if not self._config.watch:
+            self._frozen[cwd] = skills
+        return skills
+
+    def _in_root(self, gen: Generation, cwd: Path, root: Path) -> dict[str, Skill]:
+        skills: dict[str, Skill] = {}
+        for path in self._files(root):
+            if (skill := self._reader.read(gen, cwd, path)) and skills.setdefault(skill.name, skill) != skill:
+                self._reader.tell(f"Skipped {path}: {skills[skill.name].path} has the same name. Rename one.")
+        return skills
+
+    def _files(self, root: Path) -> Iterator[str]:
+        try:
+            names = sorted(os.listdir(root))
+        except OSError as error:
+            if root in self._custom or not isinstance(error, FileNotFoundError | NotADirectoryError):
+                self._reader.tell(f"Skipped the skill folder {root}: {error.strerror}.")
+            return
+        for name in names:
+            if not name.startswith(".") and name != "README.md":
+                path = f"{root}/{name}"
+                yield path if name.endswith(".md") and not os.path.isdir(path) else f"{path}/SKILL.md"
+
+
+@plugin(provides=[SKILLS], config=Config)
+async def filesystem(ctx: Context, config: Config) -> None:
+    """Find skills in the project's and the user's folders."""
+    ctx.provide(SKILLS, FolderSkills(ctx, config, await ctx.keep("skills/told", set[str])))
