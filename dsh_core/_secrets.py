@@ -71,7 +71,7 @@ def _scrubbed(text: str) -> str:
     """Text without the secrets in its URLs, options and headers."""
     text = re.sub(r"(://(?:[^/\s:@]{0,200}:)?)[^/\s]{1,2000}@", rf"\1{MASK}@", text)
     text = re.sub(r"\b(Bearer |Basic |sk-|gh[pos]_)[\w.~+/=-]{8,}", rf"\1{MASK}", text)
-    pair = r"""(?<![\w-])([\w-]{1,64}=|--[\w-]{1,64} )("[^"]*"|'[^']*'|[^\s&;]+)"""
+    pair = r"""(?<![\w-])([\w-]{1,64}=|--[\w-]{1,64} (?!-))("[^"]*"|'[^']*'|[^\s&;]+)"""
     return re.sub(pair, lambda found: found[1] + (MASK if _secret(found[1]) else _inner(found[2])), text)
 
 

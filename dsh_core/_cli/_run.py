@@ -7,10 +7,12 @@ import gc
 import os
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 import anyio
 
+from .._composition._files import is_name
 from .._errors import CompositionError, ContextError, describe
 from .._keys import MAIN
 from .._report import Report
@@ -37,8 +39,11 @@ class _Launcher:
         if sys.platform != "win32":
             self._loop.add_signal_handler(signal.SIGHUP, self._hung_up)
         code = 0
-        with self._scope:
+        with self._scope, ExitStack() as starting:
+            if is_name(self._launch.layers[0]) and sys.stdout and sys.stderr:
+                starting.enter_context(_stdout_to_stderr())
             async with Tree.open(*self._launch.layers, watch=self._launch.watch, report=self._report) as tree:
+                starting.close()
                 gc.freeze()
                 gc.enable()
                 reloads = asyncio.create_task(self._reload_on_hangup(tree))
@@ -96,6 +101,19 @@ class _Launcher:
             gc.unfreeze()  # so that replaced code can be collected
         if report.kind not in ("start", "change") or self._launch.watch:
             _say(f"warning: {report}" if report.kind == "warning" else str(report))
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """A command's standard output may be a protocol, which a plugin that prints as it starts would corrupt."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def _say(message: str) -> None:

@@ -7,18 +7,20 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from .._errors import Problem, suggest
-from ._value import Value
+from ._value import KINDS, Value
 
 
 @dataclass(slots=True)
 class Compat:
     product: str = ""
-    prefix: str = ""
+    prefixes: list[str] = field(default_factory=list)
     """What the product's plugin names start with. Names below are written without it."""
     ids: dict[str, str] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)
     absent: list[str] = field(default_factory=list)
-    """Row ids and plugin names that are skipped with a warning."""
+    """Row ids and plugin names that are skipped with a warning. One may end in `*`."""
+    switches: dict[str, str] = field(default_factory=dict)
+    """For a row that we lack, the row of ours that is disabled when it is."""
     keys: dict[str, list[str]] = field(default_factory=dict)
     """By our plugin's name, the dotted config paths that are dropped with a warning. `*` is any one step."""
     restrictions: dict[str, str] = field(default_factory=dict)
@@ -30,7 +32,7 @@ class Compat:
             if key not in names:
                 raise value.error(f"`compat` has no key {key!r}.{suggest(key, names)}")
             old = getattr(self, key)
-            value.expect(type(old), f"`{key}`", {str: "text", list: "a list", dict: "a mapping"}[type(old)])
+            value.expect(type(old), f"`{key}`", KINDS[type(old)])
             for inner in value.data.values() if isinstance(old, dict) else value.data if isinstance(old, list) else ():
                 for text in inner.expect(list, "each entry", "a list") if key == "keys" else [inner]:
                     text.expect(str, "each entry", "text")
@@ -39,12 +41,14 @@ class Compat:
 
     def foreign(self, name: object) -> str:
         """*name* without the prefix if it is one of the product's plugin names, and otherwise nothing."""
-        if self.prefix and isinstance(name, str) and name.startswith(self.prefix):
-            return name.removeprefix(self.prefix)
+        for prefix in self.prefixes:
+            if isinstance(name, str) and name.startswith(prefix):
+                return name.removeprefix(prefix)
         return ""
 
     def lacks(self, name: str) -> bool:
-        return name in self.absent or name in self.restrictions
+        listed = (*self.absent, *self.switches, *self.restrictions)
+        return name in listed or name.startswith(tuple(each[:-1] for each in listed if each.endswith("*")))
 
     def skip(self, name: str, what: str, at: Value, binding: bool) -> tuple[Problem, bool]:
         """What to say of something that we lack, and whether it is an error."""
@@ -54,12 +58,12 @@ class Compat:
         return at.problem(f"{self.product}'s {what} does not exist here, and is ignored."), False
 
     def pruned(self, id: str, plugin: str, config: Value, say: Callable[[Problem, bool], None]) -> Value:
-        """*config* without the keys that we lack."""
+        """*config* without the keys that we lack. One that is `true` switches something on, and restricts nothing."""
         for pattern in self.keys.get(plugin, ()):
             dropped: list[tuple[str, Value]] = []
             config = _without(config, pattern.split("."), "config", dropped)
             for path, value in dropped:
-                say(*self.skip(f"{plugin}.{pattern}", f"key {path} of {id!r}", value, True))
+                say(*self.skip(f"{plugin}.{pattern}", f"key {path} of {id!r}", value, value.data is not True))
         return config
 
 

@@ -139,15 +139,15 @@ class Composer:
         self._applied += 1
         if len(self._open) >= MAX_NESTING or self._applied > MAX_FILES:
             raise at.error(f"includes go more than {MAX_NESTING} deep or number over {MAX_FILES}, the limits.")
-        text, before = _files.read(path, at), self._before.get(path, "")
+        before = self._before.get(path, "")
+        text = before if before and path.is_fifo() else _files.read(path, at)  # a pipe can be read only once
         document = parse(text, str(path))
         if document is None:
             if before:
                 raise _files.refusal(path, 1, "the file is now empty, as if half saved. To clear it, write [].")
             return
-        if _files.cut_short(text, before):
-            cause = "the file stops part-way through this line, as if half saved. If it is whole, end the line."
-            raise _files.refusal(path, text.count("\n") + 1, cause)
+        if len(text) < len(before):
+            _files.check_whole(path, text, before)
         self.result.texts[path] = text
         self._open.append((path, at))
         try:
@@ -157,7 +157,7 @@ class Composer:
 
     def _check_cycle(self, path: Path, at: Value) -> None:
         for index, (outer, _) in enumerate(self._open):
-            if outer.name == path.name and os.path.realpath(outer) == os.path.realpath(path):
+            if os.path.realpath(outer) == os.path.realpath(path):
                 ring = [*(str(asker.mark) for _, asker in self._open[index + 1 :]), str(at.mark), str(path)]
                 raise at.error(f"these includes form a cycle: {' -> '.join(ring)}. Remove one.")
 
@@ -191,14 +191,15 @@ class Composer:
 
     # Items
 
-    def _items(self, items: Value, parent: Draft) -> None:
+    def _items(self, items: Value, parent: Draft, *, listed: bool = False) -> None:
+        """*listed* items are those of a group or an `insert`."""
         for item in items.expect(list, "a composition", "a list of items that each start with `- `"):
             with self._noting():
                 keys = item.expect(dict, "an item", "a mapping such as `id: NAME`")
                 if directive := next((key for key in _DIRECTIVES if key in keys), None):
                     self._directive(directive, item, parent)
                 else:
-                    self._row(item, parent)
+                    self._row(item, parent, listed)
 
     def _directive(self, key: str, item: Value, parent: Draft) -> None:
         for other, value in item.data.items():
@@ -221,7 +222,7 @@ class Composer:
                 self._home_fixed = not self._profile
                 self._home = value.data
 
-    def _row(self, item: Value, parent: Draft) -> None:
+    def _row(self, item: Value, parent: Draft, listed: bool = False) -> None:
         keys: dict[str, Value] = dict(item.data)
         for key in item.data:
             if key not in _ROW_KEYS:
@@ -240,11 +241,11 @@ class Composer:
         id = self._id(item, name, group, parent)
         draft = self._drafts.get(id)
         if foreign := self._compat.foreign(name):
-            if draft:
-                del keys["name"]  # there, a name on a known id is only a check
+            if draft or (self._compat.lacks(id) and not listed):
+                del keys["name"]  # there, a name beside a known id is only a check
             elif foreign in self._compat.names:
                 keys["name"] = keys["name"]._replace(data=self._compat.names[foreign])
-            elif self._compat.lacks(foreign):
+            elif self._compat.lacks(foreign) or self._compat.lacks(id):
                 self._skip(foreign, f"plugin {name!r}", item)
                 self._compat.absent.append(id)
                 return
@@ -288,7 +289,7 @@ class Composer:
             for draft in gone:
                 gone += self._drafts.pop(draft.id).members.values()
             group.members.clear()
-        self._items(rows, group)
+        self._items(rows, group, listed=True)
 
     def _id(self, item: Value, name: object, group: bool | None, parent: Draft) -> str:
         if "id" in item.data:
@@ -318,8 +319,14 @@ class Composer:
         draft.parent, parent.members[draft.id] = parent, draft
 
     def _skip(self, name: str, what: str, item: Value) -> None:
-        switched_off = "disabled" in item.data and item.data["disabled"].data is True
-        self._say(*self._compat.skip(name, what, item, not switched_off))
+        off = "disabled" in item.data and item.data["disabled"].data is True
+        if off and (ours := self._drafts.get(self._compat.switches.get(name, ""))):
+            ours.set("disabled", item.data["disabled"])
+            self._say(
+                item.problem(f"{self._compat.product}'s {what} is part of {ours.id!r} here, which is disabled."), False
+            )
+        else:
+            self._say(*self._compat.skip(name, what, item, not off))
 
     def _unknown(self, id: str, item: Value) -> None:
         if self._incomplete:
@@ -327,7 +334,10 @@ class Composer:
         if self._compat.lacks(id):
             self._skip(id, f"row {id!r}", item)
         elif not (self._shared and id in self._ids_elsewhere):
-            fix = suggest(id, [*self._drafts, *self._compat.ids]) or " To add a row, give it a `name`."
+            fix = (
+                suggest(id, [*self._drafts, *self._compat.ids, *self._compat.absent])
+                or " To add a row, give it a `name`."
+            )
             raise item.data["id"].error(f"there is no row {id!r} to patch.{fix}")
 
     @cached_property

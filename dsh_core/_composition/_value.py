@@ -10,6 +10,7 @@ from .._errors import CompositionError, Problem
 from .._row import KeyPath, Mark
 
 MAX_DEPTH = 64
+KINDS: dict[type, str] = {dict: "a mapping", list: "a list", str: "text", bool: "true or false", type(None): "empty"}
 UNSET: Any = object()
 """The data of a value that leaves its key as it was."""
 
@@ -65,8 +66,7 @@ class Value(NamedTuple):
 
 
 def _kind(data: object) -> str:
-    kinds = {dict: "a mapping", list: "a list", str: "text", bool: "true or false", type(None): "empty"}
-    return kinds.get(type(data), "a number" if isinstance(data, int | float) else f"a {type(data).__name__}")
+    return KINDS.get(type(data), "a number" if isinstance(data, int | float) else f"a {type(data).__name__}")
 
 
 def wrap(data: object, depth: int = 0) -> Value:

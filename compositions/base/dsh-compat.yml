@@ -1,0 +1,107 @@
+# How files written for DeepSeek Harness 0.2.1 are read. docs/compositions.md explains each key.
+- compat:
+    product: DSH
+    prefixes: ["@deepseek-ai/dsh-", "@deepseek-ai/"]
+
+    ids:
+      llm-pi-ai: llm-providers
+      shell: bash-sandbox
+
+    names:
+      agent-default-model: agent-default-model
+      agent-instructions: agent-instructions
+      compaction-basic: compaction-basic
+      credentials-local: credentials
+      llm-deepseek-api-key: llm-deepseek
+      llm-pi-ai: llm-providers
+      mcp-client: mcp-client
+      plan-mode: plan-mode
+      sandbox-local: sandbox-local
+      sandbox-policy: sandbox-policy
+      session-persistence-jsonl: session-persistence-jsonl
+      skill-filesystem: skill-filesystem
+      tool-ask-user: tool-ask-user
+      tool-bash: tool-bash
+      tool-fs: tool-fs
+      tool-fs-search: tool-fs-search
+      tool-jobs: tool-jobs
+      tool-skill: tool-skill
+      tool-subagent: tool-subagent
+      tool-todo: tool-todo
+      tool-web: tool-web
+      user-approval: user-approval
+
+    switches:
+      fs-sandbox: tool-fs
+      jobs: tool-jobs
+      skill: tool-skill
+      subagent: tool-subagent
+      subagent-spawn-in-process: tool-subagent
+      subprocess: tool-bash
+      user-questions: tool-ask-user
+      web: tool-web
+      web-fetch-http: tool-web
+
+    absent: [
+      # The runtime's own plumbing
+      agent, agent-preset*, agent-tool-presentation, api-*, attachment-local, authorization, command-compact,
+      command-feedback, commands, config-editor, cordis-*, filesystem, fs-observation-policy, hmr, otel, persona,
+      plugin-*, preset-*, remote-access, session, session-checkpoint-policy, session-projection*,
+      session-query-sqlite, sessions, settings, shell-env, spill-local, storage*, timeout-policy, timer,
+      token-meter, typert*,
+      # DeepSeek's account services and telemetry
+      deepseek-account, deepseek-llm-api-extensions, desktop-product-telemetry, llm-deepseek-account,
+      product-analytics, session-log-*, session-telemetry-otel, web-deepseek-api,
+      # Tools and agent features
+      command-goal, goal*, image-offload, persistent-*, ptc-runtime, pty, pwsh-sandbox, repeat-tool-reminder,
+      schedule, session-title-llm, skill-office, subagent-fork-in-process, subagent-model-selection-settings,
+      terminal*, time-context, tool-bash-persistent, tool-cordis, tool-goal, tool-plugin-manager, tool-present,
+      tool-pwsh*, tool-result-pruner, tool-schedule, tool-subagent-control*, tool-subagent-fork,
+      tool-subagent-list-agents, tool-workflow, tool-working-directory, workflow-ptc, working-directory,
+      # Front ends
+      account-controller, acp, acp-app-startup, client-*, connection, directory-picker, file-reference-local,
+      file-upload, harness-dev-context, headless-runner, headless-startup, host-*, job-controller, locale,
+      message-feedback, modules, office-to-pdf, open-in-app, resources, sdk-app-startup, sdk-jsonrpc-server,
+      session-controller, session-reference, session-stats, session-turn-outline, settings-controller, shortcuts,
+      ui-*, web-runtime, web-startup, webserver, workspace*,
+    ]
+
+    keys:
+      agent-loop: [agents]
+      credentials: [debounceMs, dshHome, path, watch]
+      dsh_approval.presets:presets: [presets.*.description, presets.*.name]
+      dsh_tools.deepseek_search:deepseek_search: [apiKey, apiVersion, maxTokens]
+      dsh_tools.shell:executor: [graceMs, maxSpillBytes]
+      session-persistence-jsonl: [listConcurrency]
+      session-title: [fallbackMaxBytes, fallbackMaxWords, maxTitleBytes]
+      skill-filesystem: [
+        bundledSkillDir, providerName, watchFollowSymlinks, watchMaxProjects, watchPollIntervalMs,
+        watchStabilityThresholdMs, watchUsePolling,
+      ]
+      tool-bash: [enableRunInBackground, promoteOnTimeout]
+      tool-fs: [edit, read, readImage, readLimit, readMaxBytes, readMaxLineLength, readStreamMinSize, write]
+      tool-fs-search: [
+        globMaxResults, graceMs, grepMaxLineBytes, grepMaxMatches, rawOutputMaxBytes, sampleOverCapGlobResults,
+        searchMetaMaxBytes, stderrMaxBytes, timeoutMs,
+      ]
+      tool-jobs: [completionDelivery, maxConsecutiveWakes, maxWaitTimeoutMs, waitTimeoutMs]
+      tool-skill: [catalogDescriptionMaxLength]
+      tool-subagent: [agentOptions, agentPreset, allowedAgentPresets, modelSelectionSettings, provider]
+      tool-todo: [allowParallelInProgress]
+      tool-web: [
+        fetch, fetchMaxOutputChars, fetchTimeoutMs, search, searchMaxQueries, searchMaxResults, searchTimeoutMs,
+      ]
+      tools: [maxParallelSubCalls, mode]
+
+    restrictions:
+      hooks-claude-code: &hooks Move the hooks to a `hooks-shell` row, or disable this one.
+      hooks-codex: *hooks
+      tool-bash.enableRunInBackground: Remove the key, and disable the row `tool-bash` if commands must not linger.
+      tool-fs.edit: &deny Remove the key, and list the tool under `deny` in the row `approval`.
+      tool-fs.read: *deny
+      tool-fs.readImage: *deny
+      tool-fs.write: *deny
+      tool-web.fetch: *deny
+      tool-web.search: *deny
+      tool-subagent.agentPreset: &tools Remove the key, and name the subagent's tools under `tools`.
+      tool-subagent.allowedAgentPresets: *tools
