@@ -181,8 +181,9 @@ async def _ask(gen: Generation, turn: Turn) -> Reply:
     turn.log("step/start", generation=gen.number)
     request = await _request(gen, turn)
     record.log_settings(turn, request)
-    messages = tuple([message for _, message in turn.agent.session.history])
-    call = gen[LLM].prepare(gen, replace(request, messages=messages))
+    session = turn.agent.session
+    messages = tuple([message for _, message in session.history])
+    call = gen[LLM].prepare(gen, replace(request, messages=messages, tool_history=record.first_tools(session)))
     record.log_model(turn, call.model)
     whole = False
     try:
@@ -204,6 +205,10 @@ async def _stream(call: PreparedCall, turn: Turn) -> None:
             emit(chunk)
 
 
-@plugin(provides=[LOOP], uses=[LLM, DEFAULT_MODEL, *map(optional, (PIPELINE, PROMPTER, COMPACTOR))], config=Config)
+@plugin(
+    provides=[LOOP],
+    uses=[LLM, DEFAULT_MODEL, optional(PIPELINE), optional(PROMPTER), optional(COMPACTOR)],
+    config=Config,
+)
 def loop(ctx: Context, config: Config) -> None:
     ctx.provide(LOOP, Steps(ctx, config))

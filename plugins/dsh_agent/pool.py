@@ -11,6 +11,7 @@ import anyio
 from pydantic import Field
 
 from dsh_core import Context, plugin
+from dsh_llm.seam import RETRY, Retry
 from dsh_sessions.seam import SESSIONS, SessionError
 
 from .agent import LiveAgent
@@ -102,6 +103,12 @@ class Pool:
         live = sum(seat.agent is not None for seat in self._by_id.values())
         return idle[0] if idle and live > limits.max_agents else None
 
+    def note(self, retry: Retry) -> None:
+        """Log a retry in its session, which is how a front end learns why nothing is happening."""
+        seat = self._by_id.get(retry.request.session_id or "")
+        if seat and seat.agent and seat.agent.turn and retry.request.purpose != "session-title":
+            seat.agent.turn.log("llm/retry", attempt=retry.attempt, code=retry.error.code, text=str(retry))
+
     async def watch(self, limits: Config) -> None:
         self._seats.limits = limits
         while True:
@@ -133,4 +140,5 @@ async def _seats(limits: Config) -> AsyncIterator[Seats]:
 async def pool(ctx: Context, config: Config) -> None:
     service = Pool(ctx, await ctx.keep(("agent-pool", ctx.id), lambda: _seats(config)))
     ctx.provide(AGENTS, service)
+    ctx.on(RETRY, service.note)
     ctx.spawn(service.watch, config)

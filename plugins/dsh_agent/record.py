@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dsh_llm.seam import (
+    Block,
     Json,
     Message,
     ModelInfo,
@@ -15,7 +16,9 @@ from dsh_llm.seam import (
     ToolAddition,
     ToolCall,
     ToolRemoval,
+    ToolSpec,
 )
+from dsh_sessions.seam import Session
 from dsh_tools.seam import ToolResult
 
 from .seam import Ending, Turn
@@ -49,9 +52,22 @@ def log_settings(turn: Turn, request: Request) -> None:
         before = [tool["name"] for tool in last.data["header"].get("tools", ())]
         now = {tool.name for tool in request.tools}
         added = (ToolAddition(t.name, t.description, t.parameters) for t in request.tools if t.name not in before)
-        if changes := (*(ToolRemoval(name) for name in before if name not in now), *added):
+        changes: tuple[Block, ...] = (*(ToolRemoval(name) for name in before if name not in now), *added)
+        if changes:
             turn.log("developer/message", message=Message("developer", changes, kind="tool-change").to_json())
     session.append("request/header", {"header": header, "reason": "change" if last else "initial"})
+
+
+def first_tools(session: Session) -> tuple[ToolSpec, ...]:
+    """The tools as they were before the first change that the history still shows."""
+    if not session.last("developer/message"):
+        return ()
+    change = next((seq for seq, message in session.history if message.role == "developer"), 0)
+    for event in reversed(session.events if change else ()):
+        if event.seq < change and event.type == "request/header":
+            tools = event.data["header"].get("tools", ())
+            return tuple(ToolSpec(tool["name"], tool["description"], tool["parameters"]) for tool in tools)
+    return ()
 
 
 def log_model(turn: Turn, model: ModelInfo) -> None:
@@ -63,7 +79,7 @@ def log_model(turn: Turn, model: ModelInfo) -> None:
 
 def log_reply(turn: Turn, reply: Reply, whole: bool) -> Message:
     """Log an answer. Of one that was cut short only the words are kept: its calls may be incomplete."""
-    message = reply.message
+    message = replace(reply.message, kind="model")
     turn.spend(reply.usage)
     turn.text = message.text or turn.text
     if not whole:

@@ -53,6 +53,8 @@ class Output:
             self._text = ""
         elif event.type == "approval/decided" and data["outcome"] == "rejected":
             self.note(f"{data['tool']} was denied by the approval {data['by']}: {data.get('why', '')}")
+        elif event.type == "llm/retry":
+            self.note(data["text"])
         elif event.type == "compaction/end" and "error" in data:
             self.note(f"the history could not be compacted: {data['error']}")
 

@@ -1,0 +1,3 @@
+from tests.support.harness import harness, model, work
+
+__all__ = ["harness", "model", "work"]
