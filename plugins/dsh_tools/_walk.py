@@ -6,11 +6,12 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from .seam import ToolError
 
-Rules = tuple[int, int, str, Any]
+Pattern = tuple[bool, bool, list[str]]
+"""Whether it ignores or takes back, whether it is for folders only, and its parts."""
+Rules = tuple[int, int, str, list[Pattern]]
 """One ignore file: its rank (the lowest wins), minus its depth, its folder with a final slash, and its patterns."""
 _IGNORE_FILES = (".rgignore", ".ignore", ".gitignore", ".git/info/exclude")
 
@@ -28,7 +29,7 @@ def walk(root: Path, stopped: Callable[[], bool]) -> Iterator[str]:
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
                 is_folder = entry.is_dir(follow_symlinks=False)
-                if entry.name == ".git" or _ignored(entry.path + "/" * is_folder, rules):
+                if entry.name == ".git" or _ignored(entry.path, is_folder, rules):
                     continue
                 if is_folder:
                     folders.append((entry.path + "/", rules))
@@ -37,24 +38,32 @@ def walk(root: Path, stopped: Callable[[], bool]) -> Iterator[str]:
 
 
 def _enter(folder: str, above: list[Rules]) -> list[Rules]:
-    from pathspec import GitIgnoreSpec
-
     # Git's rules stop at the top of a repository.
     rules = [rule for rule in above if rule[0] < 2] if os.path.exists(folder + ".git") else list(above)
     for rank, name in enumerate(_IGNORE_FILES):
         if os.path.isfile(folder + name):
-            patterns: list[Any] = []
             with suppress(OSError):
-                for line in Path(folder + name).read_text("utf-8-sig", "replace").split("\n"):
-                    with suppress(ValueError, re.error):  # Git skips a malformed pattern too
-                        patterns += GitIgnoreSpec.from_lines([line]).patterns
-            rules.append((rank, -len(folder), folder, GitIgnoreSpec(patterns)))
+                lines = Path(folder + name).read_text("utf-8-sig", "replace").split("\n")
+                patterns = [_pattern(line) for line in reversed(lines) if line.strip() and line[0] != "#"]
+                rules.append((rank, -len(folder), folder, patterns))
     return sorted(rules, key=lambda rule: rule[:2])
 
 
-def _ignored(path: str, rules: list[Rules]) -> bool:
-    verdicts = (spec.check_file(path[len(folder) :]).include for _, _, folder, spec in rules)
-    return next((verdict for verdict in verdicts if verdict is not None), False)
+def _pattern(line: str) -> Pattern:
+    """pathspec's patterns also match all that is inside a folder, which a walk that has entered it must not."""
+    glob = re.sub(r"(?<!\\) +$", "", line.removeprefix("!")).replace("[^", "[!")
+    glob = re.sub(r"\\(.)", lambda escaped: f"[{escaped[1]}]" if escaped[1] in "*?[" else escaped[1], glob)
+    parts = glob.strip("/").split("/") if "/" in glob.rstrip("/") else ["**", glob.rstrip("/")]
+    return not line.startswith("!"), glob.endswith("/"), [*parts, "*"] if parts[-1] == "**" else parts
+
+
+def _ignored(path: str, is_folder: bool, rules: list[Rules]) -> bool:
+    for _, _, folder, patterns in rules:
+        names = path[len(folder) :].split("/")
+        for ignores, folders_only, parts in patterns:
+            if (is_folder or not folders_only) and _matches(parts, names):
+                return ignores
+    return False
 
 
 def matcher(glob: str) -> Callable[[str], bool]:
@@ -75,6 +84,8 @@ def matcher(glob: str) -> Callable[[str], bool]:
 def _matches(parts: list[str], names: list[str]) -> bool:
     if len(parts) == 2 and parts[0] == "**":
         return fnmatch.fnmatchcase(names[-1], parts[1])
+    if "**" not in parts and len(parts) != len(names):
+        return False
     reached = {0}  # how many names the parts so far can account for
     for part in parts:
         if part == "**":

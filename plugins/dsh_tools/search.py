@@ -28,6 +28,7 @@ _MAX_LINES = 250
 _MAX_COLUMNS = 300
 _SECONDS = 30
 _ARGUMENT_BYTES = 100_000
+_PYTHON = os.path.realpath(sys.executable)  # not a link in a virtual environment that a tool could change
 _LIST = "--no-config --files --null --hidden --no-ignore-global --no-messages --glob=!.git"
 _GREP = "--no-config -j1 --text --crlf --null -nH --no-heading --no-messages -M2000 --max-columns-preview -e"
 
@@ -119,7 +120,7 @@ async def _files(call: Invocation, policy: Policy, path: str, pattern: str) -> t
 async def _matches(
     rg: str | None, pattern: str, root: Path, names: list[str]
 ) -> AsyncGenerator[tuple[str, int, str], None]:
-    own = [sys.executable, "-I", "-S", "-W", "ignore", str(Path(__file__).with_name("_grep.py")), pattern]
+    own = [_PYTHON, "-I", "-S", "-W", "ignore", str(Path(__file__).with_name("_grep.py")), pattern]
     command = [rg, *_GREP.split(), pattern, "--"] if rg else own
     done = 0
     while done < len(names):

@@ -45,13 +45,17 @@ class _Http(Connection):
                 raise Refusal(f"HTTP {response.status}, with no result. Check the row's url and headers.")
 
     async def listen(self) -> None:
+        streamed = False
         while True:  # a server or proxy may end an idle stream
             if self.version == MODERN:
                 await super().listen()
             else:
                 async with self._open("GET", {}) as response:
                     if response.content_type != "text/event-stream":
+                        if streamed:
+                            self.lose("the server has ended the session.")
                         return
+                    streamed = True
                     self.stale.set()
                     async for data in _messages(response):
                         self.receive(data)

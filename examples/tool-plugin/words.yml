@@ -1,0 +1,4 @@
+- id: words
+  name: word-count
+  config:
+    ignore: [a, the]
