@@ -50,7 +50,7 @@ def _enter(folder: str, above: list[Rules]) -> list[Rules]:
 
 
 def _pattern(line: str) -> Pattern:
-    """pathspec's patterns also match all that is inside a folder, which a walk that has entered it must not."""
+    """A line of an ignore file. It matches an entry itself, never by its parents, unlike pathspec's patterns."""
     glob = re.sub(r"(?<!\\) +$", "", line.removeprefix("!")).replace("[^", "[!")
     glob = re.sub(r"\\(.)", lambda escaped: f"[{escaped[1]}]" if escaped[1] in "*?[" else escaped[1], glob)
     parts = glob.strip("/").split("/") if "/" in glob.rstrip("/") else ["**", glob.rstrip("/")]
