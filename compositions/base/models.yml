@@ -5,3 +5,6 @@
     - {id: llm, name: llm}
     - {id: llm-retry, name: llm-retry}
     - {id: agent-default-model, name: agent-default-model}
+    - {id: llm-deepseek, name: llm-deepseek}
+    - {id: llm-providers, name: llm-providers}
+    - {id: llm-fallback, name: llm-fallback}

@@ -19,7 +19,7 @@ _LONGEST_WAIT = 60
 
 @plugin
 def retry(ctx: Context) -> None:
-    ctx.on(STREAM, _retrying)
+    ctx.on(STREAM, lambda call, next: _retrying(call, next) if call.request.retry else next())
 
 
 async def _retrying(call: PreparedCall, next: Callable[[], Stream]) -> Stream:

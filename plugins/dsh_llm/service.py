@@ -113,18 +113,16 @@ class Call:
         cancelling = reader.cancelling() if reader else 0
         interrupted: asyncio.Task[Any] | None = None
         finish: Finish | None = None
-        aborted = bool(cancel)
 
         async def watch() -> None:
-            nonlocal aborted, interrupted
+            nonlocal interrupted
             await cancel.wait()
-            aborted = True
             if reader and reader.cancel():
                 interrupted = reader
 
         watcher = loop.create_task(watch())
         try:
-            if not aborted:
+            if not cancel:
                 async with aclosing(self.gen.waterfall(STREAM, self, inner=self._attempt)) as chunks:
                     async for chunk in chunks:
                         if type(chunk) in _DELTAS:
@@ -139,8 +137,7 @@ class Call:
                             continue
                         reader = None
                         yield chunk
-                        if aborted or cancel:
-                            aborted = True
+                        if cancel:
                             break
                         reader = current(loop)
         except asyncio.CancelledError:
@@ -152,7 +149,7 @@ class Call:
             watcher.cancel()
             if interrupted:
                 interrupted.uncancel()
-        self._finish = finish or (Finish("aborted") if aborted else Finish("error", _cut()))
+        self._finish = finish or (Finish("aborted") if cancel else Finish("error", _cut()))
         for end in assembler.unended():
             yield end
         yield self._usage
@@ -184,7 +181,8 @@ class Call:
                     yield chunk
             finish = _checked(finish, assembler.blocks())
         except Exception as error:
-            finish = Finish("error", _coded(error, f"The adapter of {request.provider!r}"))
+            failure = _coded(error, f"The adapter of {request.provider!r}")
+            finish = Finish("aborted") if request.cancel else Finish("error", failure)
         yield usage
         yield finish
 

@@ -32,6 +32,8 @@ class Request:
     """Once set, the connection closes and the stream finishes as `aborted`."""
     tool_history: tuple[ToolSpec, ...] = ()
     """The tools as they were before the history's first addition or removal. `tools` are those of now."""
+    retry: bool = True
+    """False asks for one attempt, with no retry and no fallback."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +69,11 @@ class PreparedCall(Protocol):
 
 class Route(Protocol):
     """The way to one provider, contributed to `ROUTES` under the provider's name."""
+
+    @property
+    def key_name(self) -> str | None:
+        """The name under which `dsh login` stores this provider's key."""
+        return None
 
     def model(self, id: str) -> ModelInfo:
         """Describe a model. An unlisted one gets the route's defaults."""
