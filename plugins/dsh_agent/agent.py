@@ -101,12 +101,12 @@ class LiveAgent:
         if self._closed and ending == "aborted":
             ending, turn.error = "error", LlmError("UNAVAILABLE", "The agent pool closed while this turn ran.")
         try:
-            self._unclosed = turn, ending
+            self._unclosed = self._unclosed or (turn, ending)
             self._close_turn()
         except SessionError as error:
             ending, turn.error = "error", _failure(error)
         self._scope, self.failed = None, ending == "error"
-        return TurnResult(turn.text, ending, turn.usage, turn.error)
+        return TurnResult(turn.text, ending, turn.usage, turn.error, self.id)
 
     def _deliver(self, ending: Ending | None) -> bool:
         """Log the waiting messages, and say whether the turn has more to do."""
@@ -176,15 +176,16 @@ class LiveAgent:
 
     def _caller(self, turn: Turn) -> Caller:
         own = self.options
-        sandbox, tools = own.sandbox, own.tools
+        sandbox, tools, answerer = own.sandbox, own.tools, own.answerer
         ceiling = "read-only" if own.plan else own.ceiling
         if turn.parent:
             above = turn.parent.caller()
-            sandbox, ceiling = above.sandbox, _tightest(ceiling, above.ceiling, own.sandbox)
+            sandbox, answerer = above.sandbox, above.answerer
+            ceiling = _tightest(ceiling, above.ceiling, own.sandbox)
             if above.tools is not None:
                 tools = above.tools if tools is None else set(tools) & set(above.tools)
         return Caller(
-            self.session, own.cwd, sandbox, ceiling, tools, own.answerer, turn.cancel, self._state, self._resources
+            self.session, own.cwd, sandbox, ceiling, tools, answerer, turn.cancel, self._state, self._resources
         )
 
     def _loop(self) -> Loop:

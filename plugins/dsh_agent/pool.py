@@ -113,7 +113,7 @@ class Pool:
         self._seats.limits = limits
         while True:
             await self.sweep()
-            await anyio.sleep(limits.idle_ttl_ms / 10_000)
+            await anyio.sleep(max(limits.idle_ttl_ms / 10_000, 0.01))
 
 
 async def _close(agent: LiveAgent) -> None:

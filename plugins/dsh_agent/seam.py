@@ -11,7 +11,7 @@ from typing import Literal, Protocol
 from dsh_approval.seam import Answerer
 from dsh_core import Event, Flag, Generation, Point, Service
 from dsh_llm.seam import Block, Chunk, Effort, LlmError, Message, ToolSpec, Usage
-from dsh_sandbox.seam import Mode
+from dsh_sandbox.seam import MODES, Mode
 from dsh_sessions.seam import LogEvent, Session
 from dsh_tools.seam import Caller
 
@@ -64,6 +64,14 @@ class Options:
     parent: str | None = None
     """The session of the agent whose running turn this one works for, within its permissions and limits."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "cwd", Path(self.cwd).absolute())
+        for mode in (self.sandbox, self.ceiling):
+            if mode is not None and mode not in MODES:
+                raise ValueError(f"{mode!r} is not a sandbox mode. The modes are: {', '.join(MODES)}.")
+        if isinstance(self.tools, str):
+            raise TypeError(f"tools takes a list of names, such as [{self.tools!r}].")
+
 
 @dataclass(frozen=True, slots=True)
 class TurnResult:
@@ -73,6 +81,7 @@ class TurnResult:
     usage: Usage
     """Summed over the turn's steps, compactions and subagents."""
     error: LlmError | None = None
+    session_id: str = ""
 
 
 class Agent(Protocol):

@@ -45,12 +45,13 @@ def titles(ctx: Context, config: Config) -> None:
         try:
             with ctx.lease() as gen, suppress(LlmError, SessionError):  # the first words will do
                 choice = await gen[DEFAULT_MODEL].choose(gen, config.model or turn.agent.options.model)
+                info = gen[LLM].prepare(gen, Request(choice.provider, choice.model, ())).model
                 request = Request(
                     choice.provider,
                     choice.model,
                     (Message.user(prompt),),
                     INSTRUCTIONS,
-                    reasoning_effort="off",
+                    reasoning_effort="off" if info.reasoning else None,
                     max_tokens=64,
                     session_id=turn.agent.id,
                     purpose="session-title",

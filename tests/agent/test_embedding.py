@@ -44,6 +44,13 @@ async def test_a_function_answers_approvals(harness, model, tmp_path, answer, ma
     assert (tmp_path / "out").exists() == made
 
 
+def test_a_mistyped_restriction_is_refused_rather_than_ignored():
+    with pytest.raises(ValueError, match="read-only"):
+        Options(ceiling="readonly")
+    with pytest.raises(TypeError, match="list of names"):
+        Options(tools="read_image")
+
+
 def test_the_documented_program_runs(model, work):
     (source,) = re.findall(r"```python\n(import asyncio.*?)```", (ROOT / "docs/embedding.md").read_text(), re.S)
     (work / "my.yml").write_text(str(model.rows()))

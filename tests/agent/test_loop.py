@@ -228,6 +228,7 @@ async def test_a_full_disk_stops_the_turn_and_the_session_goes_on_later(harness,
     async with harness.agent() as agent:
         try:
             result = await agent.run("Go")
+            assert (await agent.run("Still full")).error.code == "SESSION"
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, before)
         assert (result.reason, result.error.code, len(model.requests)) == ("error", "SESSION", 1)

@@ -57,9 +57,9 @@ async def test_an_idle_agent_is_closed_with_its_resources_and_resumes(harness, m
     await offer(harness, rent)
     await configure(harness, "agent-pool", idleTtlMs=20)
     model.will(call("rent"), "Rented.", "Yes.")
-    await harness.run("Rent it", "a")
+    first = await harness.run("Rent it")
     await closed.wait()
-    await harness.run("Did you?", "a")
+    await harness.run("Did you?", first.session_id)
     assert model.requests[-1].texts("assistant") == ["Rented."]
 
 
