@@ -158,7 +158,7 @@ class ModelServer(ThreadingHTTPServer):
         base = self.url + ("/v1" if api == "openai-completions" else "")
         route = {"api": api, "baseURL": base, "models": [{"id": "m", "contextWindow": window}], **provider}
         return [
-            {"id": "llm-providers", "name": "llm-providers", "config": {"providers": {"mock": route}}},
+            {"id": "llm-providers", "config": {"providers": {"mock": route}}},
             {"id": "agent-default-model", "config": {"provider": "mock", "model": "m"}},
         ]
 
