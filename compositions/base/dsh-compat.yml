@@ -72,6 +72,24 @@
       dsh_approval.presets:presets: [presets.*.description, presets.*.name]
       dsh_tools.deepseek_search:deepseek_search: [apiKey, apiVersion, maxTokens]
       dsh_tools.shell:executor: [graceMs, maxSpillBytes]
+      llm-deepseek: [
+        fileExpiresAfterSeconds, fileQuotaCleanupBatch, fileRefreshMarginSeconds, filesApiTimeoutMs,
+        imageOffloadByteQuantum, imageOffloadCountQuantum, inlineImageOffloadByteQuantum, maxImagesPerRequest,
+        maxInlineRequestImageBytes, maxRequestFilesBytes, models.*.imageMaxBytes, models.*.imagePixelBudget,
+        models.*.systemPromptUpdate, models.*.toolUpdate,
+      ]
+      llm-providers: [
+        providers.*.compat.allowEmptySignature, providers.*.compat.chatTemplateArgs,
+        providers.*.compat.chatTemplateKwargs, providers.*.compat.requiresThinkingAsText,
+        providers.*.compat.supportsCacheControlOnTools, providers.*.compat.supportsEagerToolInputStreaming,
+        providers.*.compat.supportsFinishReason, providers.*.compat.supportsLongCacheRetention,
+        providers.*.compat.supportsMaxOutputTokens, providers.*.compat.supportsStrictMode,
+        providers.*.compat.supportsStrictTools, providers.*.compat.supportsThinkingTokenBudget,
+        providers.*.compat.thinkingTokenBudgetField, providers.*.compat.vllmPriority,
+        providers.*.maxRequestImageBytes, providers.*.requestImageMaxBytes, providers.*.requestImagePixelBudget,
+        providers.*.websocketConnectTimeoutMs,
+      ]
+      plan-mode: [section]
       session-persistence-jsonl: [listConcurrency]
       session-title: [fallbackMaxBytes, fallbackMaxWords, maxTitleBytes]
       skill-filesystem: [

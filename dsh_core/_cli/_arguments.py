@@ -31,7 +31,7 @@ class Launch(argparse.Namespace):
 
     @property
     def layers(self) -> list[str]:
-        return [self.profile or "headless", *self.patch]
+        return ["headless" if self.profile is None else self.profile, *self.patch]
 
 
 def parse(words: list[str]) -> Launch:
@@ -39,7 +39,11 @@ def parse(words: list[str]) -> Launch:
     launch = _parser().parse_args(own, Launch())
     if launch.profile is None and words:
         if words[0] in _TOOLS:
-            return _tool_parser(words[0]).parse_args([*own, *words[1:]], Launch(tool=words[0]))
+            parser = _tool_parser(words[0])
+            launch, extra = parser.parse_known_args([*own, *words[1:]], Launch(tool=words[0]))
+            if extra:
+                parser.error(f"unrecognized arguments: {' '.join(extra)}. If this is a task, put it all in quotes.")
+            return launch
         if words[0] in ("-h", "--help"):
             print(_parser().format_help(), _commands(), sep="\n")
             raise SystemExit(0)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from typing import Any
+from fnmatch import fnmatchcase
 
 from .._errors import Problem, suggest
 from ._value import KINDS, Value
@@ -22,7 +22,7 @@ class Compat:
     switches: dict[str, str] = field(default_factory=dict)
     """For a row that we lack, the row of ours that is disabled when it is."""
     keys: dict[str, list[str]] = field(default_factory=dict)
-    """By our plugin's name, the dotted config paths that are dropped with a warning. `*` is any one step."""
+    """By our plugin's name, the dotted config paths that are dropped with a warning. `*` is any steps."""
     restrictions: dict[str, str] = field(default_factory=dict)
     """What to do instead, for each row, plugin or `plugin.path` above that it would be unsafe to skip."""
 
@@ -59,26 +59,25 @@ class Compat:
 
     def pruned(self, id: str, plugin: str, config: Value, say: Callable[[Problem, bool], None]) -> Value:
         """*config* without the keys that we lack. One that is `true` switches something on, and restricts nothing."""
-        for pattern in self.keys.get(plugin, ()):
-            dropped: list[tuple[str, Value]] = []
-            config = _without(config, pattern.split("."), "config", dropped)
-            for path, value in dropped:
-                say(*self.skip(f"{plugin}.{pattern}", f"key {path} of {id!r}", value, value.data is not True))
-        return config
+        patterns = self.keys.get(plugin, ())
 
+        def kept(path: str, value: Value) -> bool:
+            for pattern in patterns:
+                if path.endswith(pattern.rpartition("*")[2]) and fnmatchcase(path, pattern):
+                    say(
+                        *self.skip(f"{plugin}.{pattern}", f"key config.{path} of {id!r}", value, value.data is not True)
+                    )
+                    return False
+            return True
 
-def _without(value: Value, steps: list[str], path: str, dropped: list[tuple[str, Value]]) -> Value:
-    def kept(pairs: Any) -> Iterator[tuple[Any, Value]]:
-        for key, inner in pairs:
-            if steps[0] not in ("*", key):
-                yield key, inner
-            elif steps[1:]:
-                yield key, _without(inner, steps[1:], f"{path}.{key}", dropped)
-            else:
-                dropped.append((f"{path}.{key}", inner))
+        def walk(prefix: str, value: Value) -> Value:
+            data = value.data
+            if isinstance(data, dict):
+                data = {
+                    key: walk(f"{prefix}{key}.", each) for key, each in data.items() if kept(f"{prefix}{key}", each)
+                }
+            elif isinstance(data, list):
+                data = [walk(f"{prefix}{index}.", each) for index, each in enumerate(data)]
+            return value._replace(data=data)
 
-    if isinstance(value.data, dict):
-        return value._replace(data=dict(kept(value.data.items())))
-    if isinstance(value.data, list):
-        return value._replace(data=[inner for _, inner in kept(enumerate(value.data))])
-    return value
+        return walk("", config) if patterns else config

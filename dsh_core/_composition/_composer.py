@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ Layer = str | Path | Sequence[Mapping[str, Any]]
 
 MAX_NESTING = 32
 MAX_FILES = 1000
+MAX_SUGGESTIONS = 50
+"""Each one compares a word with every id, so thousands of unknown ids would take minutes."""
 _ROW_KEYS = ("id", *FIELDS, "group", "insert")
 _DIRECTIVES = ("include", "home", "compat")
 _GROUP = "cordis:group"
@@ -334,10 +337,9 @@ class Composer:
         if self._compat.lacks(id):
             self._skip(id, f"row {id!r}", item)
         elif not (self._shared and id in self._ids_elsewhere):
-            fix = (
-                suggest(id, [*self._drafts, *self._compat.ids, *self._compat.absent])
-                or " To add a row, give it a `name`."
-            )
+            known = chain(self._drafts, self._compat.ids, self._compat.absent)
+            nearest = suggest(id, known) if len(self.result.problems) < MAX_SUGGESTIONS else ""
+            fix = nearest or " To add a row, give it a `name`."
             raise item.data["id"].error(f"there is no row {id!r} to patch.{fix}")
 
     @cached_property

@@ -57,6 +57,10 @@ def _syntax(error: yaml.MarkedYAMLError, text: str, file: str) -> Problem:
     fix = "Check the indentation, brackets and quotes."
     if "\t" in lines[line][: -len(lines[line].lstrip())]:
         fix = "Indent with spaces, not tabs."
+    elif "\xa0" in "".join(lines[max(line - 1, 0) : line + 1]):
+        fix = "This line or the one above has a no-break space. Retype it as a plain space."
+    elif lines[line].startswith("```"):
+        fix = "Remove the Markdown fence."
     elif "cannot start any token" in str(error.problem) or "mapping values" in str(error.problem):
         fix = "Check the indentation, and quote text that holds ': ' or starts with @, ` or %."
     return Problem(f"not valid YAML: {error.problem}{context}. {fix}", f"{file}:{line + 1}")

@@ -136,6 +136,11 @@ def test_what_a_plugin_prints_as_a_command_starts_stays_out_of_its_output():
     assert (done.stdout, done.stderr) == ('["hello"]\n', "ready\n")
 
 
+def test_bad_usage_exits_2():
+    assert "no composition named ''" in dsh("--profile", "", "a task", code=2).stderr
+    assert "in quotes" in dsh("check", "the", "logs", code=2).stderr
+
+
 def test_the_app_decides_the_exit_code():
     dsh("greet", "fail", code=3)
     assert "usage: the-app" in dsh("greet", "--help").stdout

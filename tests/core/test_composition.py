@@ -252,6 +252,8 @@ BAD = [
     ("- id: a\n\tname: x", "2: ... not tabs"),
     ("- id: a\n  name: @scope/x", "2: ... quote text"),
     ("- id: a\n  config: {limit: 5}\n  name: ANY\n\n  config: {x: 1}", "5: the key 'config' is here and on line 2"),
+    ("- id:\xa0a\n  name: x", "2: ... no-break space"),
+    ("```yaml\n[]\n```", "1: ... Markdown fence"),
     ("id: a", "1: a composition must be a list"),
     ("- just text", "1: an item must be a mapping"),
     ("# nothing\n", "1: the file is empty"),

@@ -75,6 +75,14 @@ async def test_settings_as_dsh_imports_them_patch_and_do_not_swap():
     assert all(name in "".join(warnings) for name in ("config.graceMs", "'tool-subagent-fork'", "'ui-theme'"))
 
 
+async def test_a_key_that_we_lack_is_dropped_at_any_depth_and_its_neighbours_stay():
+    compat = {"supportsStore": True, "vllmPriority": 1}
+    local = {"baseURL": "http://127.0.0.1:1/v1", "models": [{"id": "m-1.5", "compat": compat}]}
+    rows, (warning,) = await load([{"id": "llm-pi-ai", "config": {"providers": {"local": local}}}])
+    assert rows["llm-providers"].config["providers"]["local"]["models"][0]["compat"] == {"supportsStore": True}
+    assert "config.providers.local.models.0.compat.vllmPriority" in warning
+
+
 async def test_disabling_a_part_that_we_fold_into_another_row_disables_that_row():
     rows, (warning,) = await load([{"id": "web-fetch-http", "disabled": True}])
     assert rows["tool-web"].state == "disabled" and "'web-fetch-http'" in warning
