@@ -54,7 +54,11 @@ def read(path: Path, warn: Warn) -> tuple[SessionInfo, list[LogEvent]]:
     contents = parse(lines, path)
     for note in contents.damage:
         warn(note)
-    return info, [event for event in contents.events if not event.type.startswith(_GRANTS)]
+    return info, [_left_out(event) if event.type.startswith(_GRANTS) else event for event in contents.events]
+
+
+def _left_out(event: LogEvent) -> LogEvent:
+    return LogEvent("import/skipped", event.seq, event.time, {"type": event.type})
 
 
 def _check_size(path: Path, size: int) -> None:
@@ -96,7 +100,7 @@ def _dsh_header(line: bytes, path: Path) -> SessionInfo:
 
 
 def _translate(info: SessionInfo, lines: Iterator[bytes]) -> Iterator[bytes]:
-    """Our line for each of DSH's, blank where we have no use for it, so that line numbers stay true."""
+    """One line of ours for each of DSH's, so that line numbers stay true."""
     yield dump(info, ())
     surface: list[tuple[int, bool]] = []  # each `seq` that DSH's model sees, and whether ours sees it too
     for line in lines:
@@ -105,13 +109,14 @@ def _translate(info: SessionInfo, lines: Iterator[bytes]) -> Iterator[bytes]:
         except (ValueError, LookupError, TypeError, AttributeError):
             yield line  # for the parser to judge and report
         else:
-            yield encode(event.to_json()) if event else b"\n"
+            yield encode(event.to_json())
 
 
-def _event(record: Json, surface: list[tuple[int, bool]]) -> LogEvent | None:
+def _event(record: Json, surface: list[tuple[int, bool]]) -> LogEvent:
     type, seq, data = record["type"], record["seq"], record["data"]
     if type not in _MESSAGES:
-        return LogEvent(type, seq, record["time"], data) if _SAME_IN_DSH.fullmatch(type) else None
+        event = LogEvent(type, seq, record["time"], data)
+        return event if _SAME_IN_DSH.fullmatch(type) else _left_out(event)
     message = _message(data if type == "user/message" else data["message"])
     start = stop = len(surface)
     if isinstance(op := record.get("surfaceOp"), dict):

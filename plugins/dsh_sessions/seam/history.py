@@ -79,7 +79,7 @@ class History:
             error = {"name": "Interrupted", "code": code}
             events.append(("tool/result", {**where, "message": result.to_json(), "error": error}))
         if draft:
-            partial = Message("assistant", tuple(draft), kind="model")
+            partial = Message("assistant", tuple(draft), kind="model", is_error=True)
             events.append(("assistant/message", {**where, "message": partial.to_json(), "interrupted": True}))
         if self._step is not None:
             events.append(("step/end", where))

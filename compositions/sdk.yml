@@ -1,0 +1,3 @@
+- include: base
+- id: app-sdk
+  name: app-sdk

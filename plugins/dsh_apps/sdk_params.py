@@ -1,0 +1,79 @@
+"""The params of the SDK server's methods."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from dsh_agent.seam import Options
+from dsh_llm.seam import (
+    Effort,
+    Image,
+    Message,
+    Text,
+)
+from dsh_sandbox.seam import Mode
+
+from .jsonrpc import INVALID_PARAMS, RpcError
+
+
+def _folder(path: Path) -> Path:
+    if not path.is_dir():
+        raise ValueError(f"{path} is not a folder")
+    return path.resolve()
+
+
+class Params(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, defer_build=True)
+
+
+class Settings(Params):
+    """What `initialize` sets for every session, and `session/open` for one."""
+
+    cwd: Annotated[Path, AfterValidator(_folder)] | None = None
+    provider: str | None = None
+    model: str | None = None
+    reasoning_effort: Effort | None = None
+    max_tokens: int | None = Field(None, ge=1)
+    sandbox: Mode | None = None
+
+    @property
+    def spec(self) -> str | None:
+        if self.provider and not self.model:
+            raise RpcError(INVALID_PARAMS, "A provider needs a model too. Give both, or neither for the default.")
+        return f"{self.provider}/{self.model}" if self.provider else self.model
+
+    def over(self, options: Options) -> Options:
+        given: dict[str, Any] = {"cwd": self.cwd, "model": self.spec, "sandbox": self.sandbox}
+        given |= {"reasoning_effort": self.reasoning_effort, "max_tokens": self.max_tokens}
+        return replace(options, **{name: value for name, value in given.items() if value})
+
+
+class Initialize(Settings):
+    capabilities: dict[str, bool] = {}
+    pool: dict[Literal["maxAgents", "idleTtlMs"], int] = {}
+
+
+class Content(Params):
+    type: Literal["text", "image"]
+    text: str = ""
+    data: str = ""
+    mime_type: str = ""
+
+
+class Prompt(Params):
+    content_blocks: list[Content]
+
+    @property
+    def message(self) -> Message:
+        blocks = self.content_blocks
+        if any(block.type == "image" and not (block.data and block.mime_type.startswith("image/")) for block in blocks):
+            raise RpcError(INVALID_PARAMS, "An image block needs base64 data, and a mimeType such as image/png.")
+        content = [Image(b.mime_type, b.data) if b.type == "image" else Text(b.text) for b in blocks]
+        if not (content := [block for block in content if isinstance(block, Image) or block.text.strip()]):
+            raise RpcError(INVALID_PARAMS, "The prompt is empty. Give a text or an image block.")
+        return Message("user", tuple(content), kind="user")
