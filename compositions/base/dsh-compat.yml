@@ -10,11 +10,13 @@
     names:
       agent-default-model: agent-default-model
       agent-instructions: agent-instructions
+      bash-sandbox: bash-sandbox
       compaction-basic: compaction-basic
       credentials-local: credentials
       llm-deepseek-api-key: llm-deepseek
       llm-pi-ai: llm-providers
       mcp-client: mcp-client
+      permission-presets: permission-presets
       plan-mode: plan-mode
       sandbox-local: sandbox-local
       sandbox-policy: sandbox-policy
@@ -30,6 +32,7 @@
       tool-todo: tool-todo
       tool-web: tool-web
       user-approval: user-approval
+      web-search-deepseek: web-search-deepseek
 
     switches:
       fs-sandbox: tool-fs
@@ -69,9 +72,9 @@
     keys:
       agent-loop: [agents]
       credentials: [debounceMs, dshHome, path, watch]
-      dsh_approval.presets:presets: [presets.*.description, presets.*.name]
-      dsh_tools.deepseek_search:deepseek_search: [apiKey, apiVersion, maxTokens]
-      dsh_tools.shell:executor: [graceMs, maxSpillBytes]
+      permission-presets: [presets.*.description, presets.*.name]
+      web-search-deepseek: [apiKey, apiVersion, maxTokens]
+      bash-sandbox: [graceMs, maxSpillBytes]
       llm-deepseek: [
         fileExpiresAfterSeconds, fileQuotaCleanupBatch, fileRefreshMarginSeconds, filesApiTimeoutMs,
         imageOffloadByteQuantum, imageOffloadCountQuantum, inlineImageOffloadByteQuantum, maxImagesPerRequest,

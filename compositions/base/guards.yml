@@ -2,7 +2,7 @@
   group: true
   config:
     - id: permission
-      name: dsh_approval.presets:presets
+      name: permission-presets
     - id: sandbox-policy
       name: sandbox-policy
       config:

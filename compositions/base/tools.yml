@@ -3,7 +3,7 @@
   config:
     - {id: tools, name: tools}
     - {id: spill-policy, name: spill-policy}
-    - {id: bash-sandbox, name: "dsh_tools.shell:executor"}
+    - {id: bash-sandbox, name: bash-sandbox}
     - {id: tool-bash, name: tool-bash}
     - {id: tool-jobs, name: tool-jobs}
     - {id: tool-fs, name: tool-fs}
@@ -11,5 +11,5 @@
     - {id: tool-todo, name: tool-todo}
     - {id: tool-ask-user, name: tool-ask-user}
     - {id: tool-web, name: tool-web}
-    - {id: web-search-deepseek, name: "dsh_tools.deepseek_search:deepseek_search"}
-    - {id: mcp-resources, name: "dsh_tools.mcp.resources:resources"}
+    - {id: web-search-deepseek, name: web-search-deepseek}
+    - {id: mcp-resources, name: mcp-resources}
