@@ -67,8 +67,8 @@ async def mount(ctx: Context, routes: Sequence[tuple[str, Vendor, Provider | Non
     variables: set[str] = set()
     for name, vendor, settings in routes:
         ctx.contribute(ROUTES, name, HttpRoute(name, vendor, settings, pool))
-        variables.update(filter(None, (vendor.key, settings and settings.api_key_env, *vendor.other_secrets)))
-    ctx.contribute(SECRETS, ctx.id, Secrets(frozenset(map(str, variables))))
+        variables.update((vendor.key, (settings or _UNSET).api_key_env or "", *vendor.other_secrets))
+    ctx.contribute(SECRETS, ctx.id, Secrets(variables - {""}))
 
 
 _UNSET = Provider.model_construct()
@@ -301,5 +301,6 @@ def _overridden(info: ModelInfo, entry: Model) -> ModelInfo:
     if entry.reasoning_efforts is not None:
         changes |= {"reasoning": bool(entry.reasoning_efforts), "efforts": tuple(entry.reasoning_efforts or ())}
     if cost := entry.cost:
-        changes["prices"] = Prices(*(cost.get(key, 0) for key in ("input", "output", "cacheRead", "cacheWrite")))
+        rate = cost.get
+        changes["prices"] = Prices(rate("input", 0), rate("output", 0), rate("cacheRead", 0), rate("cacheWrite", 0))
     return replace(info, **{name: value for name, value in changes.items() if value is not None})

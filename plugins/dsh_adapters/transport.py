@@ -6,6 +6,9 @@ import os
 import ssl
 from collections.abc import Mapping
 from functools import lru_cache
+from io import BytesIO
+from types import SimpleNamespace
+from urllib.parse import quote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -27,32 +30,18 @@ async def send(
     pool: Pool, settings: Provider, url: str, headers: Mapping[str, str], body: bytes | None = None
 ) -> aiohttp.ClientResponse:
     """POST *body*, or GET. The caller closes the response, whose status is a success."""
-    if pool.session is None:
-        pool.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=60), cookie_jar=aiohttp.DummyCookieJar()
-        )
-    idle = settings.stream_idle_timeout_ms / 1000
-    patience = settings.timeout_ms / 1000 if settings.timeout_ms else idle
+    session = pool.session = pool.session or _session()
+    patience = (settings.timeout_ms or settings.stream_idle_timeout_ms) / 1000
     try:
-        target = URL(url)
         # Parsing would undo escapes in the path, which a signature covers.
-        target = target.with_path("/" + url.partition("?")[0].split("/", 3)[3], encoded=True, keep_query=True)
+        target = URL(url).with_path(quote(urlsplit(url).path, safe="/%:@"), encoded=True, keep_query=True)
         with anyio.move_on_after(patience):
             for _ in range(_MAX_REDIRECTS):
-                response = await pool.session.request(
-                    "GET" if body is None else "POST",
-                    target,
-                    data=body,
-                    headers=headers,
-                    allow_redirects=False,
-                    proxy=_proxy(target),
-                    ssl=_trust(settings.ca_file or os.environ.get("NODE_EXTRA_CA_CERTS")),
-                    timeout=aiohttp.ClientTimeout(sock_read=idle),
-                )
+                response = await _request(session, settings, target, headers, body)
                 if response.status < 300:
                     return response
                 async with response:
-                    if response.status not in (307, 308):
+                    if response.status >= 400:
                         raise from_response(response.status, response.headers, await read(response, MAX_ERROR_BODY))
                     moved = target.join(URL(response.headers.get("Location", "")))
                 if moved.origin() != target.origin():
@@ -60,6 +49,8 @@ async def send(
                     raise LlmError(
                         "INVALID_REQUEST", f"Redirected to {moved.origin()}. {advice}", status=response.status
                     )
+                if response.status not in (307, 308):  # these would turn the request into a GET
+                    raise LlmError("INVALID_REQUEST", f"Moved to {moved}. Check baseURL.", status=response.status)
                 target = moved
             raise LlmError("INVALID_REQUEST", f"Redirected {_MAX_REDIRECTS} times in a row. Check baseURL.")
     except FAILURES as error:
@@ -68,6 +59,39 @@ async def send(
         raise LlmError("INVALID_REQUEST", f"The request could not be written: {error}") from None
     limit = "timeoutMs" if settings.timeout_ms else "streamIdleTimeoutMs"
     raise LlmError("TIMEOUT", f"{target.origin()} did not answer within {patience:g} s ({limit}).")
+
+
+def _session() -> aiohttp.ClientSession:
+    async def note_reuse(session: object, trace: SimpleNamespace, params: object) -> None:
+        trace.trace_request_ctx["reused"] = True
+
+    tracing = aiohttp.TraceConfig()
+    tracing.on_connection_reuseconn.append(note_reuse)
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=60)
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), trace_configs=[tracing])
+
+
+async def _request(
+    session: aiohttp.ClientSession, settings: Provider, url: URL, headers: Mapping[str, str], body: bytes | None
+) -> aiohttp.ClientResponse:
+    """A server may close a kept connection just as we take it, as llama.cpp does. Then we take another."""
+    while True:
+        connection = {"reused": False}
+        try:
+            return await session.request(
+                "GET" if body is None else "POST",
+                url,
+                data=None if body is None else BytesIO(body),
+                headers=headers,
+                allow_redirects=False,
+                proxy=_proxy(url),
+                ssl=_trust(settings.ca_file or os.environ.get("NODE_EXTRA_CA_CERTS")),
+                timeout=aiohttp.ClientTimeout(sock_read=settings.stream_idle_timeout_ms / 1000),
+                trace_request_ctx=connection,
+            )
+        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError):
+            if not connection["reused"]:
+                raise
 
 
 async def read(response: aiohttp.ClientResponse, limit: int) -> bytes:

@@ -49,8 +49,10 @@ def body(call: Call) -> Obj:
     controls = _deepseek_controls(call) if deepseek else claude.controls(call)
     call.headers |= given(**{"anthropic-beta": ",".join(controls.betas)})
     merged = list(turns(request.messages, lambda m: _blocks(m, call), lambda part: part["type"] == "tool_result"))
-    system = [{"type": "text", "text": request.system}] if request.system.strip() else []
-    tools = [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools]
+    system: list[Obj] = [{"type": "text", "text": request.system}] if request.system.strip() else []
+    tools: list[Obj] = [
+        {"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools
+    ]
     if call.compat.requires_reasoning_content_on_assistant_messages and call.effort != "off":
         for _, parts in merged:
             if {"tool_use", "thinking"} & {part["type"] for part in parts} == {"tool_use"}:

@@ -157,6 +157,7 @@ class Reader(Decoder):
         self._details: list[Obj] = []
         self._by_id: dict[str, int] = {}
         self._by_position: dict[int | None, int] = {}
+        self._last_text = ""
         self._nameless: dict[int | None, Obj] = {}
 
     def event(self, event: Any) -> None:
@@ -229,6 +230,9 @@ class Reader(Decoder):
             index = known if position is None or known == index else None
         elif id:
             index = self._by_id.get(id, index if text else None)
+        elif name and text.startswith("{") and self._last_text.endswith("}"):  # whole calls that lack an id
+            index = None
+        self._last_text = text
         if index is None or position in self._nameless:
             early = self._nameless.setdefault(position, {"id": "", "text": []})
             early["id"] = id or early["id"]
