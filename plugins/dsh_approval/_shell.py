@@ -100,6 +100,8 @@ class Script:
                     self._at -= 1
             elif redirection := _REDIRECTION.match(self._text, self._at):
                 operator, self._at = redirection[1], redirection.end()
+                if operator.endswith("&") and self._take("-"):
+                    continue  # it closes a descriptor, and the next word may follow with no space
                 target = self._word()
                 if operator in ("<<", "<<-"):
                     if any("[" in word for word in words):
@@ -109,7 +111,7 @@ class Script:
                 harmless = target == "/dev/null" or (operator.endswith("&") and target in ("1", "2"))
                 self.plain &= harmless and "<<" not in operator and not redirection[0].startswith("{")
             elif char in ";&|\n()":
-                self._at += 1
+                self._at += 2 if self._text.startswith(("&&", "|&", ";&"), self._at) else 1
                 if char == "(" and (self._text.startswith("(", self._at) or "=" in "".join(words[-1:])):
                     self._give_up()  # arithmetic and arrays have a grammar of their own
                 self.plain &= not (char == "(" and words)  # a function's definition

@@ -47,6 +47,7 @@ class LocalPolicies:
         workspace = _real(self._root or cwd)
         writable = (workspace, self._scratch, *map(_real, self._writable)) if mode == "workspace-write" else ()
         secrets = [file for declared in gen.contributions(SECRETS).values() for file in declared.files]
+        secrets = [file for file in secrets if file.name != ".env" or not os.path.isdir(file)]  # a virtual environment
         return Policy(
             mode,
             workspace,

@@ -25,7 +25,7 @@ def parse(path: Path, text: str) -> Skill:
         raise ValueError("it has no front matter. Start it with a line of ---, name:, description: and another ---")
     if len(rest) == 1:
         raise ValueError("its front matter never ends. Close it with a line of ---")
-    fields = _mapping(rest[0], before.count("\n") + 1)
+    fields = _mapping(rest[0].replace("\xa0", " "), before.count("\n") + 1)
     for key in _MISSPELT.keys() & fields.keys():
         raise ValueError(f"its front matter has the key {key}. Use {_MISSPELT[key]}")
 
@@ -64,6 +64,8 @@ def _mapping(source: str, first_line: int) -> dict[str, Any]:
     try:
         # The base loader builds only text, lists and mappings, so `name: 2048` and `description: no` stay as written.
         fields = yaml.load(source, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+    except yaml.reader.ReaderError:
+        raise ValueError("its front matter holds a control character. Remove it") from None
     except (yaml.YAMLError, RecursionError) as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
         where = f"line {first_line + mark.line}" if mark else "its front matter"

@@ -32,6 +32,8 @@ SEEN = [
     "echo ${A:-$(zap x)}",
     "echo $'\\''; zap x",
     "2>/dev/null zap x",
+    ">&-zap x",
+    "true&&>&-zap x",
     "z'a'\"p\" x",
     "\\zap   x",
     "za\\\np x",

@@ -135,6 +135,14 @@ async def test_bubblewrap_hides_a_secret_in_the_workspace_even_if_its_folder_is_
         assert await run(tree, "touch conf/new", workspace) == (0, "")
 
 
+async def test_a_virtual_environment_called_dot_env_is_no_secret(workspace):
+    (workspace / ".env").mkdir()
+    (workspace / ".env/pyvenv.cfg").write_text("home")
+    async with guards("bubblewrap") as tree:
+        await declare_secret(tree, workspace / ".env")
+        assert await run(tree, "cat .env/pyvenv.cfg", workspace) == (0, "home")
+
+
 async def test_landlock_says_once_that_it_cannot_hide_a_secret_in_the_workspace(workspace, caplog):
     (workspace / ".env").write_text("sk-secret")
     async with guards("landlock") as tree:

@@ -1,10 +1,11 @@
 """A tool cannot change the running harness unasked."""
 
+import anyio
 import pytest
 
-from dsh_core import CompositionError
+from dsh_core import CompositionError, Tree
 from dsh_sandbox.seam import APPROVE_RELOAD, POLICY, SandboxError
-from tests.support.guards import guards, linux, run, start
+from tests.support.guards import GUARDS, guards, linux, run, start
 
 pytestmark = linux
 TIGHT = "- {id: sandbox-policy, config: {mode: workspace-write}}\n"
@@ -71,6 +72,23 @@ async def test_a_write_that_cannot_be_stopped_holds_back_the_reload(workspace, p
                 gen.emit(APPROVE_RELOAD)
         await tree.reload()
         assert policy(tree, workspace).mode == "danger-full-access"
+
+
+async def test_under_watch_a_touch_approves(workspace, patch):
+    async def report_of(kind):
+        with anyio.fail_after(40):
+            while (await reports.receive()).kind != kind:
+                pass
+
+    send, reports = anyio.create_memory_object_stream(99)
+    with send, reports:
+        async with Tree.open(GUARDS, str(patch), watch=True, report=send.send_nowait) as tree:
+            await run(tree, LOOSEN, workspace, "danger-full-access")
+            await report_of("refused")
+            assert policy(tree, workspace).mode == "workspace-write"
+            patch.touch()
+            await report_of("reload")
+            assert policy(tree, workspace).mode == "danger-full-access"
 
 
 async def test_a_command_that_is_still_running_holds_back_the_reload(workspace, patch):
