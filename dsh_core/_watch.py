@@ -188,7 +188,7 @@ class _Watcher:
 
 
 def _entries() -> object:
-    entry_points.rescan()
+    entry_points.notice_installs()
     return entry_points.installed(entry_points.PLUGINS), entry_points.installed(entry_points.COMPOSITIONS)
 
 

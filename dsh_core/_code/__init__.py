@@ -6,7 +6,6 @@ An ordinary start imports installed plugins as Python would. The versioned loade
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from functools import cached_property
 from importlib import import_module
@@ -18,7 +17,7 @@ from .._errors import CompositionError, Problem, describe
 from .._plugin import Plugin
 from .._row import Row
 from . import entry_points
-from .fixed import Fixed
+from .fixed import SHARED, WATCH, Fixed
 from .names import BadName, Target, pick, target
 
 if TYPE_CHECKING:
@@ -34,7 +33,6 @@ class Code:
         self.on_load: Callable[[], None] | None = None
         """Called when `contents` may have changed."""
         self._watch = watch
-        self._since = time.time()
         self._started = False
         self._busy = False
         self._resolved: dict[tuple[str, Path | None], Plugin] = {}
@@ -60,9 +58,9 @@ class Code:
     def refresh(self) -> list[str]:
         """Begin a load: see what changed on disk. Returns warnings, such as that a restart is needed."""
         self._busy = True
+        entry_points.notice_installs()
         if not self._started:
             return []
-        self._since = entry_points.notice_installs(self._since)
         self._resolved.clear()
         self._before = dict(self.contents)
         self.contents.clear()
@@ -127,6 +125,8 @@ class Code:
         found = None
         try:
             found = target(row)
+            if not found.path:
+                self.fixed.packages[found.module.partition(".")[0]] = SHARED if self._watch else WATCH
             unit = self._open(found)
             module = self._import(found) if unit is None else self._run(unit)
             plugin = pick(module, found)
@@ -167,7 +167,6 @@ class Code:
         return unit.run()
 
     def _import(self, found: Target) -> ModuleType:
-        self.fixed.packages.add(found.module.partition(".")[0])
         if found.entry and found.entry.distribution != "dsh-py":
             from .stevedore_driver import load
 

@@ -10,14 +10,15 @@ import os
 import re
 import site
 import sys
-import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from importlib import invalidate_caches
 from typing import NamedTuple
 
 PLUGINS = "dsh.plugins"
 COMPOSITIONS = "dsh.compositions"
+_path_files: dict[tuple[str, str], list[str]] | None = None
 
 
 class Entry(NamedTuple):
@@ -44,16 +45,27 @@ def rescan() -> None:
     _scan.cache_clear()
 
 
-def notice_installs(since: float) -> float:
-    """Make importable what was installed after *since*. Returns the time to pass next."""
-    now = time.time() - 1  # a file's clock runs a little behind, and reading a .pth twice is harmless
-    for folder in site_folders():
-        for name in sorted(os.listdir(folder)):
-            if name.endswith(".pth") and _modified(os.path.join(folder, name)) >= since:
-                site.addpackage(folder, name, None)  # an editable install; Python reads these only as it starts
+def notice_installs() -> None:
+    """Follow the packages installed and removed since the last call. The first call only takes stock."""
+    global _path_files
+    before, _path_files = _path_files, dict(_read_path_files())
+    if before is None:
+        return
+    # An editable install is a .pth file, and Python reads those only as it starts.
+    gone = set().union(*before.values()).difference(*_path_files.values())
+    sys.path[:] = [folder for folder in sys.path if folder not in gone]
+    for (folder, name), lines in _path_files.items():
+        if before.get((folder, name)) != lines:
+            site.addpackage(folder, name, None)
     invalidate_caches()
     rescan()
-    return now
+
+
+def _read_path_files() -> Iterator[tuple[tuple[str, str], list[str]]]:
+    for folder in site_folders():
+        for name in sorted(name for name in os.listdir(folder) if name.endswith(".pth")):
+            with suppress(OSError), open(os.path.join(folder, name), "rb") as file:
+                yield (folder, name), [os.fsdecode(line) for line in file.read().splitlines() if line]
 
 
 def site_folders() -> list[str]:

@@ -7,12 +7,13 @@ import sys
 
 RESTART = "the kernel and seams are never reloaded. Restart to use it."
 WATCH = "an installed plugin is reloaded only under --watch. Restart, or run with --watch."
+SHARED = "a seam or another package imports it, and keeps the old code. Restart to use it there."
 
 
 class Fixed:
     def __init__(self) -> None:
-        self.packages: set[str] = set()
-        """The top-level names of the plugins that were imported the ordinary way."""
+        self.packages: dict[str, str] = {}
+        """The top-level name of each installed plugin, and what an edit to an ordinary module in it calls for."""
         self.files: dict[str, tuple[object, str]] = {}
         """Each file, as it was when last looked at, with what an edit to it calls for."""
 
@@ -21,10 +22,11 @@ class Fixed:
         for name, module in list(sys.modules.items()):
             top = name.partition(".")[0]
             fixed = top == "dsh_core" or ("seam" in name and "seam" in name.split("."))
-            if fixed or top in self.packages:
+            advice = RESTART if fixed else self.packages.get(top)
+            if advice and not (advice is SHARED and hasattr(module, "__path__")):  # a seam's import runs those
                 file = getattr(module, "__file__", None)
                 if file and file not in self.files:
-                    self.files[file] = _stamp(file), RESTART if fixed else WATCH
+                    self.files[file] = _stamp(file), advice
 
     def warnings(self) -> list[str]:
         """One for each kind of file that has changed since the last call."""

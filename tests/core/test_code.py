@@ -344,3 +344,13 @@ async def main():
 anyio.run(main)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "{'dsh_llm.service'}\n"
+
+
+async def test_an_edit_to_a_module_that_a_seam_imports_says_that_the_seam_keeps_the_old(app, site):
+    files = {"kit/seam.py": "from .n import N", "kit/n.py": "N = 1", "kit/__init__.py": ""}
+    write(site, {**files, "kit/a.py": provider("x", "N", "from .seam import N")})
+    async with app({}, True, a="kit.a") as tree:
+        write(site, {"kit/n.py": "N = 22"})
+        await tree.reload()
+        assert get(tree, "x") == 1
+        assert any("n.py changed, and a seam" in report.message for report in tree.history)
