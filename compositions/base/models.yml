@@ -7,4 +7,3 @@
     - {id: agent-default-model, name: agent-default-model}
     - {id: llm-deepseek, name: llm-deepseek}
     - {id: llm-providers, name: llm-providers}
-    - {id: llm-fallback, name: llm-fallback}

@@ -17,7 +17,7 @@ from .seam import CredentialError
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _LIMIT = 1024 * 1024
-_SHAPE = "Write `version: 1`, then `refs:` with an indented `NAME: secret` line for each key."
+_SHAPE = "Write `version: 1`, then `refs:` with a `NAME: secret` line for each key, indented by spaces."
 
 
 def read_dotenv(path: Path, name: str) -> str | None:
@@ -47,7 +47,7 @@ def read_store(path: Path) -> dict[str, Any]:
     try:
         root = yaml.compose(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         data = yaml.constructor.SafeConstructor().construct_document(root) if root else {}
-    except (yaml.YAMLError, ValueError) as error:
+    except Exception as error:  # a tagged or date-like value fails in ways of its own
         mark = getattr(error, "problem_mark", None)
         broken = f"{path}:{mark.line + 1}" if mark else str(path)
     if broken:  # raised out here because the parser's error, as its context, would quote the line
@@ -55,7 +55,7 @@ def read_store(path: Path) -> dict[str, Any]:
     top = _entries(path, root)
     if not top.keys() & {"version", "refs", "records"}:
         return {"version": 1, "refs": _refs(path, root), "records": {}}
-    if data.get("version") != 1:
+    if data.get("version") not in (1, "1"):
         raise CredentialError(f"{path}: only version 1 of this file can be read. {_SHAPE}")
     for key in top.keys() - {"version", "refs", "records"}:
         raise _at(path, top[key], f"only version, refs and records belong at the top. {_SHAPE}")

@@ -9,6 +9,10 @@ from ._valid import encodable
 from .seam import Block, BlockEnd, BlockStart, Json, LlmError, Reasoning, Text, ToolCall
 
 
+class MadeUpId(str):
+    """The id of a call that came with none."""
+
+
 @dataclass(slots=True)
 class _Draft:
     start: BlockStart
@@ -33,7 +37,7 @@ class Assembler:
             raise LlmError("MALFORMED_RESPONSE", f"The stream started block {chunk.index} twice.")
         else:
             if chunk.kind == "tool-call" and not chunk.id:
-                chunk.id = os.urandom(5).hex()[:9]  # nine letters and digits are legal everywhere
+                chunk.id = MadeUpId(os.urandom(5).hex()[:9])  # nine letters and digits are legal everywhere
             draft = self._drafts[chunk.index] = _Draft(chunk)
             self.parts[chunk.index] = draft.parts
 

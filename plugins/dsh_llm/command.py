@@ -15,6 +15,7 @@ import anyio
 from dsh_core import MAIN, Context, plugin
 
 from ._valid import encodable, json_fault
+from .assembler import MadeUpId
 from .seam import (
     DEFAULT_MODEL,
     LLM,
@@ -135,7 +136,7 @@ def _conclude(reply: Reply, as_json: bool) -> int:
 
 def _block(block: Block) -> dict[str, Any] | None:
     if isinstance(block, ToolCall):
-        call = {"type": "tool-call", "id": block.id, "name": block.name}
+        call = {"type": "tool-call", "id": None if isinstance(block.id, MadeUpId) else block.id, "name": block.name}
         if json_fault(block.arguments):
             return {**call, "arguments": None, "rawArguments": block.arguments}
         return {**call, "arguments": json.loads(block.arguments)}

@@ -57,7 +57,7 @@ class Chooser:
     async def _pick(self, gen: Generation, model: str | None) -> str:
         """The first route that is set up. That choice lasts, so a new key does not move a running session."""
         routes = gen.contributions(ROUTES)
-        if self._picked in routes and not model:
+        if self._picked and self._picked in routes and not model:
             return self._picked
         try:
             for name, route in routes.items():

@@ -6,11 +6,14 @@ of a request stays the same from step to step. A message that needs no change is
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from hashlib import blake2b
-from typing import Any, get_args
+from typing import get_args
+
+from pydantic_core import PydanticSerializationError, to_json
 
 from ._valid import encodable, json_fault
 from .seam import (
@@ -34,53 +37,73 @@ _NO_OUTPUT = (Text("(no output)"),)
 _NO_VISION = Text("[An image is left out here, because this model cannot see images.]")
 
 
+_Turn = tuple[Message, list[Message | None]]
+
+
+@dataclass(slots=True)
+class _Progress:
+    """The start of a history, projected. The next step carries on from it, so a step costs only what it adds."""
+
+    target: tuple[object, ...]
+    source: tuple[Message, ...] = ()
+    projected: list[Message] = field(default_factory=list)
+    taken: dict[str, int] = field(default_factory=dict)
+
+
 def project(request: Request, model: ModelInfo) -> Request:
     tools, changes = _tools(request, model)
-    legal = re.compile(model.call_id).fullmatch
-    taken: dict[str, int] = {}
-    messages: list[Message] = []
-    for message, results in _turns(request.messages):
-        if message.role != "assistant":
-            if content := tuple(_input(message.content, model, changes)):
-                messages.append(_with(message, content))
-            continue
-        own = (message.provider, message.model) == (request.provider, request.model) and not message.is_error
-        blocks: list[Block] = []
-        answers: list[Message] = []
-        for block in message.content:
-            if isinstance(block, ToolCall):
-                if not message.is_error:
-                    id = _unique(block.id, taken, bool(block.id.isascii() and legal(block.id)))
-                    blocks.append(_call(block, id, own))
-                    answers.append(_result(results[len(answers)], id, model))
-            elif isinstance(block, Text):
-                if (own and block.replay) or not _blank(block.text):
-                    blocks.append(_text(block if own or not block.replay else Text(block.text)))
-            elif isinstance(block, Reasoning) and own and (block.text or block.replay):
-                blocks.append(_text(block))
-        if answers or any(isinstance(block, Text) and not _blank(block.text) for block in blocks):
-            if message.is_error or (message.replay and not own):
-                message = replace(message, replay=None, is_error=False)
-            messages += (_with(message, tuple(blocks)), *answers)
+    history = tuple(request.messages)
+    # The class is part of the target, so that nothing is carried over a reload of this module.
+    progress, turns = _resume(
+        history, (_Progress, request.provider, request.model, model.vision, model.call_id, changes)
+    )
+    messages, taken = progress.projected, progress.taken
+    for turn in turns:
+        message, results = turn
+        if turn is turns[-1]:  # more of its results may come, so it is not yet settled
+            start = len(history) - 1 - sum(result is not None for result in results)
+            if history[start] is message:  # else a late result follows it, on which the earlier turns may depend
+                earlier = _Progress(progress.target, history[:start], [*messages], {**taken})
+                object.__setattr__(message, "_earlier", earlier)
+        if message.role == "assistant":
+            own = (message.provider, message.model) == (request.provider, request.model) and not message.is_error
+            messages += _answer(message, results, own, model, taken)
+        elif content := tuple(_input(message.content, model, changes)):
+            messages.append(_with(message, content))
     return replace(
         request,
         system=encodable(request.system),
         messages=tuple(messages),
-        tools=tuple(ToolSpec(tool.name, encodable(tool.description), _deep(tool.parameters)) for tool in tools),
+        tools=tuple(map(_spec, tools)),
         tool_history=(),
         reasoning_effort=_nearest(request.reasoning_effort, model.efforts),
     )
 
 
-def _turns(messages: Iterable[Message]) -> list[tuple[Message, list[Message | None]]]:
-    """Each message that is not a result, with the results of its calls. A result of no call is dropped."""
-    turns: list[tuple[Message, list[Message | None]]] = []
+def _resume(history: tuple[Message, ...], target: tuple[object, ...]) -> tuple[_Progress, list[_Turn]]:
+    """Take over the latest progress if it still holds, and give the turns that remain."""
+    if marked := next((message for message in reversed(history) if message._earlier), None):
+        progress: _Progress = marked._earlier
+        object.__setattr__(marked, "_earlier", None)
+        if progress.target == target and history[: len(progress.source)] == progress.source:
+            turns, strays = _turns(history[len(progress.source) :])
+            if not strays:  # one might answer an earlier call
+                return progress, turns
+    return _Progress(target), _turns(history)[0]
+
+
+def _turns(messages: Iterable[Message]) -> tuple[list[_Turn], bool]:
+    """Each message that is not a result, with the results of its calls; and whether any result was of no call."""
+    turns: list[_Turn] = []
     waiting: dict[str, tuple[list[Message | None], list[int]]] = {}
+    strays = False
     for message in messages:
         if message.role == "tool":
             answered, places = waiting.get(message.tool_call_id, ([], []))
             if places:
                 answered[places.pop(0)] = message
+            else:
+                strays = True
             continue
         results: list[Message | None] = []
         turns.append((message, results))
@@ -90,7 +113,31 @@ def _turns(messages: Iterable[Message]) -> list[tuple[Message, list[Message | No
                     waiting[block.id] = (results, [])
                 waiting[block.id][1].append(len(results))
                 results.append(None)
-    return turns
+    return turns, strays
+
+
+def _answer(
+    message: Message, results: list[Message | None], own: bool, model: ModelInfo, taken: dict[str, int]
+) -> list[Message]:
+    """An assistant's message, then a result for each of its calls."""
+    blocks: list[Block] = []
+    answers: list[Message] = []
+    for block in message.content:
+        if isinstance(block, ToolCall):
+            if not message.is_error:
+                id = _unique(block.id, taken, bool(block.id.isascii() and re.fullmatch(model.call_id, block.id)))
+                blocks.append(_call(block, id, own))
+                answers.append(_result(results[len(answers)], id, model))
+        elif isinstance(block, Text):
+            if (own and block.replay) or not _blank(block.text):
+                blocks.append(_text(block if own or not block.replay else Text(block.text)))
+        elif isinstance(block, Reasoning) and own and (block.text or block.replay):
+            blocks.append(_text(block))
+    if not answers and all(_blank(block.text) for block in blocks if isinstance(block, Text)):
+        return []
+    if message.is_error or (message.replay and not own):
+        message = replace(message, replay=None, is_error=False)
+    return [_with(message, tuple(blocks)), *answers]
 
 
 def _unique(id: str, taken: dict[str, int], legal: bool) -> str:
@@ -148,7 +195,8 @@ def _tools(request: Request, model: ModelInfo) -> tuple[Iterable[ToolSpec], set[
         if isinstance(block, ToolAddition):
             live[block.name] = block
             changes.add(id(block))
-        elif isinstance(block, ToolRemoval) and live.pop(block.name, None):
+        elif isinstance(block, ToolRemoval) and block.name in live:
+            del live[block.name]
             changes.add(id(block))
     if {name: (tool.description, tool.parameters) for name, tool in live.items()} != {
         tool.name: (tool.description, tool.parameters) for tool in request.tools
@@ -176,12 +224,13 @@ def _text(block: Text | Reasoning) -> Block:
     return block if text is block.text else replace(block, text=text)
 
 
-def _deep(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {_deep(key): _deep(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_deep(item) for item in value]
-    return encodable(value) if isinstance(value, str) else value
+def _spec(tool: ToolSpec) -> ToolSpec:
+    try:
+        to_json((tool.description, tool.parameters), fallback=dict)
+    except PydanticSerializationError:
+        written = json.dumps((tool.description, tool.parameters), ensure_ascii=False, default=dict)
+        return ToolSpec(tool.name, *json.loads(encodable(written)))
+    return tool
 
 
 def _with(message: Message, content: tuple[Block, ...]) -> Message:

@@ -113,6 +113,8 @@ class Message:
     tool_call_id: str = ""
     is_error: bool = False
     """A tool result that reports a failure, or an answer that failed or was aborted part-way."""
+    _earlier: Any = field(default=None, init=False, repr=False, compare=False)
+    """Projection's work on the messages before this one, kept here so that it is freed with the history."""
 
     @classmethod
     def user(cls, text: str, kind: str = "user") -> Message:
