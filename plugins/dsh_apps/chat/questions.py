@@ -1,0 +1,95 @@
+"""Asking the person at the terminal: approvals, the model's questions, and menus."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from rich.text import Text
+
+from dsh_approval.seam import Answer, ApprovalRequest, Question
+
+from .markdown import Prose
+from .paint import exact, one_line, plain
+from .screen import Dialog, Screen
+
+_WORDS = {"y": "y", "yes": "y", "a": "a", "always": "a", "n": "n", "no": "n"}
+_ANSWERS: dict[str | None, Answer] = {"y": "once", "a": "session"}
+_COLOURS = {"old_string": "red", "new_string": "green", "content": "green"}
+
+
+class Questions:
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+
+    async def approve(self, request: ApprovalRequest) -> Answer:
+        if request.tool == "exit_plan_mode":
+            dialog = _letters("Carry out this plan?", {"y": "Yes, leave plan mode", "n": "No, keep planning"})
+            return _ANSWERS.get(await self._screen.ask(dialog, "", Prose(request.subject)), "deny")
+        rows = list(_describe(request, self._screen.width - 2))
+        title = f"Allow this {request.tool} call" + (
+            f" in the {request.escalation} sandbox?" if request.escalation else "?"
+        )
+        if len(rows) > self._screen.height - 12:
+            title += f" It is {len(rows)} lines long: scroll up to read it all."
+        again = f"this {request.tool} subject" if request.subject else f"every {request.tool} call"
+        again = {"bash": "this exact command"}.get(request.tool, again.replace("subject", "target"))
+        options = {"y": "Yes, once", "a": f"Yes, and allow {again} for the rest of the session", "n": "No"}
+        return _ANSWERS.get(await self._screen.ask(_letters(title, options), "", *rows), "deny")
+
+    async def ask(self, questions: Sequence[Question]) -> Sequence[str]:
+        answers = []
+        for question in questions:
+            options = _numbered(question.options)
+            pick = "numbers, as in 1 3" if question.multi_select else "a number"
+            hint = f"Type {f'{pick}, or ' if options else ''}your own answer, then Enter. Esc skips."
+            dialog = Dialog("Your answer", options, hint, partial(_read, options, question.multi_select))
+            answer = await self._screen.ask(dialog, "", plain(question.question, "bold"))
+            answers.append(answer or "(The user chose not to answer.)")
+        return answers
+
+    async def choose(self, title: str, labels: Sequence[str]) -> int | None:
+        options = _numbered(labels)
+        hint = "Use ↑ ↓ or type a number, then Enter. Esc goes back."
+        dialog = Dialog(title, options, hint, lambda text: text if text in options else None)
+        answer = await self._screen.ask(dialog, unasked=False)
+        return int(answer) - 1 if answer else None
+
+
+def _letters(title: str, options: dict[str, str]) -> Dialog:
+    """It takes a whole word and Enter, and has no default, so no stray key or sentence can answer it."""
+    words = {word: key for word, key in _WORDS.items() if key in options}
+    *most, last = options
+    return Dialog(
+        title, options, f"Type {', '.join(most)} or {last}, then Enter.", lambda text: words.get(text.lower())
+    )
+
+
+def _numbered(labels: Sequence[str]) -> dict[str, str]:
+    return {str(number): label for number, label in enumerate(labels, 1)}
+
+
+def _read(options: dict[str, str], several: bool, text: str) -> str | None:
+    picks = re.split(r"[,\s]+", text)
+    if all(pick in options for pick in picks) and (several or len(picks) == 1):
+        return ", ".join(options[pick] for pick in dict.fromkeys(picks))
+    return text or None
+
+
+def _describe(request: ApprovalRequest, width: int) -> Iterator[Text]:
+    """Every argument in full, behind a margin that their text cannot leave. The subject is last, nearest the keys."""
+    fields = [(name, value) for name, value in request.arguments.items() if value != request.subject or not value]
+    if request.reason and request.reason not in request.arguments.values():
+        fields.insert(0, ("reason", request.reason))
+    if request.subject:
+        name = next((name for name, value in request.arguments.items() if value == request.subject), "target")
+        fields += [(key, v) for key, v in request.arguments.items() if v == request.subject and key != name]
+        fields.append((name, request.subject))
+    yield plain(f"{one_line(request.tool)} needs your approval", "bold yellow")
+    for name, value in fields:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        style = "bold" if value == request.subject else _COLOURS.get(name, "")
+        yield Text(" ".join(exact(name, width)), "dim")
+        yield from (Text.assemble(("│ ", "yellow"), (row, style)) for row in exact(text, width))
