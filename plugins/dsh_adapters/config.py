@@ -60,11 +60,13 @@ class Compat(Settings):
     supports_store: bool = False
     supports_usage_in_streaming: bool = True
     supports_prompt_cache_key: bool = False
+    supports_strict_mode: bool = True
     supports_temperature: bool = True
     requires_reasoning_content_on_assistant_messages: bool = False
     requires_tool_result_name: bool = False
     requires_assistant_after_tool_result: bool = False
     force_adaptive_thinking: bool = False
+    inline_tool_changes: bool = False
 
 
 class Model(Settings):

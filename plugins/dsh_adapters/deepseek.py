@@ -37,7 +37,7 @@ async def deepseek(ctx: Context, config: Config) -> None:
         raise ValueError(f"DEEPSEEK_BASE_URL {error}.") from None
     settings = Provider.model_construct(
         api_key_env=config.api_key_env,
-        reasoning=config.reasoning_effort if config.thinking == "enabled" else "off",
+        reasoning=config.reasoning_effort,
         default_max_tokens=config.max_tokens,
         default_context_window=config.default_context_window,
         models=config.models,
@@ -45,4 +45,7 @@ async def deepseek(ctx: Context, config: Config) -> None:
         retry_policy=config.retry_policy,
         ca_file=config.ca_file and str(ctx.path(config.ca_file, "caFile")),
     )
-    await mount(ctx, [("deepseek-official", Vendor(url, "", "anthropic-messages", DEEPSEEK), settings)])
+    vendor = Vendor(
+        url, "", "anthropic-messages", DEEPSEEK, fixed_effort="off" if config.thinking == "disabled" else None
+    )
+    await mount(ctx, [("deepseek-official", vendor, settings)])

@@ -165,7 +165,7 @@ async def _copilot(route: HttpRoute, access: Access, gen: Generation, call: Call
             data = json.loads(answer)
             return {**login, "access": str(data["token"]), "expires": int(data["expires_at"]) * 1000}
         except (ValueError, LookupError, TypeError):
-            raise LlmError("AUTH", f"{url} gave no Copilot token. Run `dsh login {route.name}`.") from None
+            raise LlmError("AUTH", f"{url} gave no Copilot token. Run `dsh login github-copilot`.") from None
 
     async def from_key(held: Grant | None) -> Grant:
         fresh = held and time.time() < held["expires"] / 1000 - _COPILOT_MARGIN

@@ -98,12 +98,16 @@ class HttpRoute:
             settings.default_max_tokens,
             "image" in settings.default_input,
         )
+        if "default_max_tokens" in settings.model_fields_set:
+            info = replace(info, max_tokens=min(info.max_tokens, settings.default_max_tokens))
         api = settings.api or self._usual_api(info)
         compat = {**self.vendor.compat, **info.compat, **_written(settings.compat)}
         for entry in self._entries(id):
             api, compat = entry.api or api, compat | _written(entry.compat)
             info = _overridden(info, entry)
         call_id = "[A-Za-z0-9]{9}" if compat.get("thinkingFormat") == "mistral" else _CALL_IDS.get(api)
+        if compat.get("inlineToolChanges") and api in ("anthropic-messages", "openai-responses"):
+            info = replace(info, tool_changes="in-history" if api == "anthropic-messages" else "additions")
         return replace(
             info, api=api, compat=compat, call_id=call_id or "[A-Za-z0-9_-]{1,64}", retry_policy=settings.retry_policy
         )
@@ -142,22 +146,25 @@ class HttpRoute:
 
     # Credentials
 
+    @property
+    def key_name(self) -> str | None:
+        return self.settings.api_key_env or self.vendor.key or None
+
     async def configured(self, gen: Generation) -> bool:
         if await self._key(gen):
             return True
         if self.settings.api_key_env:
             return False
         if self.vendor.host == "copilot":
-            return bool(await gen[CREDENTIALS].grant(self.name))
+            return bool(await gen[CREDENTIALS].grant("github-copilot"))
         return self.settings is not _UNSET and (self.keyless() or self.vendor.host in ("aws", "vertex"))
 
     def missing(self, more: str = "") -> LlmError:
-        variable = self.settings.api_key_env or self.vendor.key
         fix = f"Set it, or run `dsh login {self.name}`."
-        return LlmError("MISSING_CREDENTIAL", f"there is no key in {variable}. {fix} {more}".strip())
+        return LlmError("MISSING_CREDENTIAL", f"there is no key in {self.key_name}. {fix} {more}".strip())
 
     async def _key(self, gen: Generation) -> str | None:
-        name = self.settings.api_key_env or self.vendor.key
+        name = self.key_name
         return (await gen[CREDENTIALS].resolve(name) or "").strip() or None if name else None
 
     def keyless(self) -> bool:
@@ -173,8 +180,7 @@ class HttpRoute:
         if not key and (self.settings.api_key_env or not (self.vendor.host or self.keyless())):
             raise self.missing()
         if key and not (key.isascii() and key.isprintable()):
-            name = self.settings.api_key_env or self.vendor.key
-            raise LlmError("INVALID_CREDENTIAL", f"{name} holds a character that no key has. Copy the key again.")
+            raise LlmError("INVALID_CREDENTIAL", f"{self.key_name} holds a character that no key has. Set it again.")
         if self.vendor.host:
             from . import hosts
 
@@ -210,7 +216,7 @@ class HttpRoute:
         # A catalog's limit is not sent where it is optional: some servers count it against the context window.
         limits = [request.max_tokens, *(entry.max_tokens for entry in reversed(entries))]
         if "default_max_tokens" in self.settings.model_fields_set:
-            limits.append(min(self.settings.default_max_tokens, model.max_tokens))
+            limits.append(model.max_tokens)
         return Call(
             request,
             model,
@@ -223,7 +229,7 @@ class HttpRoute:
         )
 
     def _effort(self, request: Request, model: ModelInfo, entries: list[Model]) -> str | None:
-        effort = request.reasoning_effort
+        effort = self.vendor.fixed_effort or request.reasoning_effort
         if effort is None and (effort := self.settings.reasoning):
             levels: tuple[Effort, ...] = get_args(Effort)
             wanted = "off" if request.purpose == "session-title" else effort

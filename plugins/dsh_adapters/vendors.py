@@ -20,6 +20,7 @@ class Vendor(NamedTuple):
     local: bool = False
     """It works without a key."""
     other_secrets: tuple[str, ...] = ()
+    fixed_effort: Literal["off"] | None = None
 
 
 _MODERN = {"maxTokensField": "max_completion_tokens"}

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic_core import from_json
 
-from dsh_llm.seam import Image, Json, Message, ModelInfo, Request, ToolCall, ToolSpec
+from dsh_llm.seam import Image, Json, Message, ModelInfo, Request, Text, ToolCall, ToolSpec
 
 if TYPE_CHECKING:
     from .config import Compat
     from .decoding import Decoder
 
 Obj = dict[str, Any]
-NO_OUTPUT = "(no output)"
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 32768, "max": 65536}
 
 
@@ -101,12 +101,14 @@ def data_url(image: Image) -> str:
 
 
 def result_text(message: Message) -> str:
-    return message.text if message.text.strip() else "(see the image)" if images(message) else NO_OUTPUT
+    content = message.content
+    text = content[0].text if len(content) == 1 and isinstance(content[0], Text) else message.text
+    return text or "(see the image)"
 
 
 def turns(
     messages: Iterable[Message], spell: Callable[[Message], Iterable[Obj]], is_result: Callable[[Obj], bool]
-) -> Iterator[tuple[str, list[Obj]]]:
+) -> list[tuple[str, list[Obj]]]:
     """Alternating `user` and `assistant` turns, from a `user` one on, each with its tool results first."""
     merged: list[tuple[str, list[Obj]]] = []
     for message in messages:
@@ -119,7 +121,10 @@ def turns(
             merged[-1][1].extend(parts)
         else:
             merged.append((role, parts))
-    return ((role, sorted(parts, key=lambda part: not is_result(part))) for role, parts in merged)
+    for role, parts in merged:
+        if role == "user" and len(parts) > 1:
+            parts.sort(key=is_result, reverse=True)
+    return merged
 
 
 def past_tools(request: Request) -> list[ToolSpec]:
@@ -128,6 +133,7 @@ def past_tools(request: Request) -> list[ToolSpec]:
     return [ToolSpec(name, "Not available. Do not call it.", {"type": "object", "properties": {}}) for name in names]
 
 
+@lru_cache(maxsize=256)
 def plain_name(name: str) -> str:
     """A model can invent a tool name that its provider then refuses in the history."""
     return re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:64] or "_"

@@ -24,7 +24,7 @@ def example(path):
 
 @pytest.mark.parametrize("api", APIS[:3])
 async def test_it_answers_calls_a_tool_and_overflows(api, local_model):  # noqa: F811
-    options = {"provider": "llama.cpp", "model": MODEL, "temperature": 0, "max_tokens": 32}
+    options = {"provider": "llama.cpp", "model": MODEL, "temperature": 0, "max_tokens": 64}
     async with seam({"llama.cpp": {"api": api, "baseURL": f"{local_model}/v1"}}) as llm:
         answer = await llm.ask(Message.user("What is the capital of France?"), **options | {"max_tokens": 12})
         history = (*example("a.txt"), *example("b.txt"), Message.user("Read the file notes.txt"))

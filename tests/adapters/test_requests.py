@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from dsh_core import CompositionError
-from dsh_llm.seam import ROUTES, Message, Text, ToolSpec
+from dsh_llm.seam import ROUTES, Message, Text, ToolAddition, ToolRemoval, ToolSpec
 from tests.adapters.wires import APIS, KEY, at, saying, seam
 
 CHAT, MESSAGES, RESPONSES, GOOGLE, BEDROCK = APIS
@@ -229,3 +229,39 @@ def test_mounting_imports_no_protocol_and_no_http_client():
     modules = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split()
     assert "dsh_adapters.route" in modules
     assert not [name for name in modules if name.startswith(("aiohttp", "botocore", "dsh_adapters.protocols"))]
+
+
+async def test_deepseek_with_thinking_disabled_never_thinks(server):
+    server.will(saying(MESSAGES, "Hi"))
+    async with seam(
+        {}, {"baseURL": server.url, "apiKeyEnv": "TEST_KEY", "thinking": "disabled", "maxTokens": 9}
+    ) as llm:
+        await llm.ask(provider="deepseek-official", model="deepseek-flash", reasoning_effort="max")
+    assert (server.seen[0].body["thinking"], server.seen[0].body["max_tokens"]) == ({"type": "disabled"}, 9)
+
+
+async def test_tool_changes_go_in_the_history_where_a_row_asks_for_it(server):
+    schema = {"type": "object"}
+    history = (Message.user("Hi"), Message("developer", (ToolAddition("roll", "Roll.", schema), ToolRemoval("read"))))
+    kept = ToolSpec("keep", "Keep.", schema)
+    options = {"tools": (kept, ToolSpec("roll", "Roll.", schema)), "tool_history": (kept, TOOL)}
+    inline = {"compat": {"inlineToolChanges": True}}
+
+    full = await sent(server, MESSAGES, {}, *history, **options)
+    assert ([tool["name"] for tool in full["tools"]], len(full["messages"])) == (["keep", "roll"], 1)
+
+    body = await sent(server, MESSAGES, inline, *history, **options)
+    assert [tool["name"] for tool in body["tools"]] == ["keep", "read", "dsh_reserved"]
+    assert [(m["role"], [part["type"] for part in m["content"]]) for m in body["messages"]] == [
+        ("user", ["text"]),
+        ("system", ["tool_addition", "tool_removal"]),
+    ]
+    assert "inline-tools" in server.seen[-1].headers["anthropic-beta"]
+
+    body = await sent(server, RESPONSES, inline, *history, **options)
+    _, added = body["input"]
+    assert ([tool["name"] for tool in body["tools"]], added["type"], added["tools"][0]["name"]) == (
+        ["keep"],
+        "additional_tools",
+        "roll",
+    )

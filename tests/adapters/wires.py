@@ -153,16 +153,16 @@ def delta(finish=None, **fields):
     return {"choices": [{"delta": fields, "finish_reason": finish}]}
 
 
-def spoken(api, texts=(), calls=(), thought=None, cut_short=False):
+def spoken(api, texts=(), calls=(), thought=None, cut_short=False, usage=(7, 3)):
     """A reply as `(content, ending)` bytes. A call is `(id, name, fragments)`; a thought is `(text, signature)`."""
-    return _SPEAKERS[api](texts, calls, thought, cut_short)
+    return _SPEAKERS[api](texts, calls, thought, cut_short, usage)
 
 
 def saying(api, *texts, **more):
     return b"".join(spoken(api, texts, **more))
 
 
-def _completions(texts, calls, thought, cut_short):
+def _completions(texts, calls, thought, cut_short, tokens):
     events = []
     if thought:
         details = [{"type": "reasoning.text", "text": thought[0], "signature": thought[1], "index": 0}]
@@ -171,26 +171,26 @@ def _completions(texts, calls, thought, cut_short):
     for index, (id, name, fragments) in enumerate(calls):
         events.append(delta(tool_calls=[{"index": index, "id": id, "function": {"name": name}}]))
         events += [delta(tool_calls=[{"index": index, "function": {"arguments": text}}]) for text in fragments]
-    usage = {"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 3}}
+    usage = {"choices": [], "usage": {"prompt_tokens": tokens[0], "completion_tokens": tokens[1]}}
     return sse(*events), sse(delta("length" if cut_short else "stop"), usage, "[DONE]")
 
 
-def _anthropic(texts, calls, thought, cut_short):
+def _anthropic(texts, calls, thought, cut_short, tokens):
     blocks = [({"type": "thinking"}, [{"thinking": thought[0]}, {"signature": thought[1]}])] if thought else []
     blocks += [({"type": "text", "text": ""}, [{"text": text} for text in texts])] if texts else []
     for id, name, fragments in calls:
         blocks.append(({"type": "tool_use", "id": id, "name": name}, [{"partial_json": text} for text in fragments]))
-    events = [{"type": "message_start", "message": {"id": "msg_1", "usage": {"input_tokens": 7}}}]
+    events = [{"type": "message_start", "message": {"id": "msg_1", "usage": {"input_tokens": tokens[0]}}}]
     for index, (block, deltas) in enumerate(blocks):
         events.append({"type": "content_block_start", "index": index, "content_block": block})
         events += [{"type": "content_block_delta", "index": index, "delta": part} for part in deltas]
         events.append({"type": "content_block_stop", "index": index})
     reason = {"stop_reason": "max_tokens" if cut_short else "end_turn"}
-    ending = {"type": "message_delta", "delta": reason, "usage": {"output_tokens": 3}}
+    ending = {"type": "message_delta", "delta": reason, "usage": {"output_tokens": tokens[1]}}
     return sse(*events), sse(ending, {"type": "message_stop"})
 
 
-def _responses(texts, calls, thought, cut_short):
+def _responses(texts, calls, thought, cut_short, tokens):
     items = []
     if thought:
         summary = [{"type": "summary_text", "text": thought[0]}]
@@ -206,24 +206,24 @@ def _responses(texts, calls, thought, cut_short):
         events.append({"type": "response.output_item.added", "output_index": index, "item": item})
         events += [{"type": f"response.{kind}.delta", "output_index": index, "delta": text} for text in deltas]
         events.append({"type": "response.output_item.done", "output_index": index, "item": item})
-    response = {"id": "resp_1", "usage": {"input_tokens": 7, "output_tokens": 3}}
+    response = {"id": "resp_1", "usage": {"input_tokens": tokens[0], "output_tokens": tokens[1]}}
     return sse(*events), sse(
         {"type": "response.incomplete" if cut_short else "response.completed", "response": response}
     )
 
 
-def _google(texts, calls, thought, cut_short):
+def _google(texts, calls, thought, cut_short, tokens):
     parts = [{"text": text} for text in texts]
     parts += [{"functionCall": {"id": id, "name": name, "args": json.loads("".join(f))}} for id, name, f in calls]
     if thought:
         parts.insert(0, {"text": thought[0], "thought": True})
         next((part for part in parts if "functionCall" in part), parts[-1])["thoughtSignature"] = thought[1]
-    usage = {"promptTokenCount": 7, "candidatesTokenCount": 3}
+    usage = {"promptTokenCount": tokens[0], "candidatesTokenCount": tokens[1]}
     ending = {"candidates": [{"finishReason": "MAX_TOKENS" if cut_short else "STOP"}], "usageMetadata": usage}
     return sse(*({"candidates": [{"content": {"parts": [part]}}]} for part in parts)), sse(ending)
 
 
-def _bedrock(texts, calls, thought, cut_short):
+def _bedrock(texts, calls, thought, cut_short, tokens):
     blocks = (
         [(None, [{"reasoningContent": {"text": thought[0]}}, {"reasoningContent": {"signature": thought[1]}}])]
         if thought
@@ -238,7 +238,9 @@ def _bedrock(texts, calls, thought, cut_short):
         frames += [frame("contentBlockDelta", {"contentBlockIndex": index, "delta": part}) for part in deltas]
         frames.append(frame("contentBlockStop", {"contentBlockIndex": index}))
     ending = frame("messageStop", {"stopReason": "max_tokens" if cut_short else "end_turn"})
-    return b"".join(frames), ending + frame("metadata", {"usage": {"inputTokens": 7, "outputTokens": 3}})
+    return b"".join(frames), ending + frame(
+        "metadata", {"usage": {"inputTokens": tokens[0], "outputTokens": tokens[1]}}
+    )
 
 
 _SPEAKERS = dict(zip(APIS, [_completions, _anthropic, _responses, _google, _bedrock], strict=True))

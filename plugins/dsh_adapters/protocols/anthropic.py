@@ -15,8 +15,11 @@ from dsh_llm.seam import (
     ReasoningDelta,
     Text,
     TextDelta,
+    ToolAddition,
     ToolCall,
     ToolCallDelta,
+    ToolRemoval,
+    ToolSpec,
     Usage,
 )
 
@@ -28,6 +31,13 @@ from . import claude
 KEY_HEADER = "x-api-key"
 HEADERS = {"anthropic-version": "2023-06-01"}
 MODELS_PATH = "/v1/models?limit=1000"
+# With one deferred tool declared from the start, the first real addition does not change the cached prefix.
+_DEFERRED = {
+    "name": "dsh_reserved",
+    "description": "Not a tool.",
+    "input_schema": {"type": "object"},
+    "defer_loading": True,
+}
 _REASONS: dict[str, FinishReason] = {
     "max_tokens": "max-tokens",
     "model_context_window_exceeded": "max-tokens",
@@ -47,12 +57,9 @@ def body(call: Call) -> Obj:
     request = call.request
     deepseek = call.compat.thinking_format == "deepseek"
     controls = _deepseek_controls(call) if deepseek else claude.controls(call)
-    call.headers |= given(**{"anthropic-beta": ",".join(controls.betas)})
-    merged = list(turns(request.messages, lambda m: _blocks(m, call), lambda part: part["type"] == "tool_result"))
+    merged = turns(request.messages, lambda m: _blocks(m, call), lambda part: part["type"] == "tool_result")
     system: list[Obj] = [{"type": "text", "text": request.system}] if request.system.strip() else []
-    tools: list[Obj] = [
-        {"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools
-    ]
+    tools = list(map(_tool, request.tools))
     if call.compat.requires_reasoning_content_on_assistant_messages and call.effort != "off":
         for _, parts in merged:
             if {"tool_use", "thinking"} & {part["type"] for part in parts} == {"tool_use"}:
@@ -62,6 +69,11 @@ def body(call: Call) -> Obj:
         for blocks in (system, tools, *[parts for role, parts in merged if role == "user"][-2:]):
             if blocks:
                 blocks[-1]["cache_control"] = cache_control(call)
+    if call.model.tool_changes == "in-history":
+        controls.betas.append("inline-tools-2026-09-15")
+        tools += [_DEFERRED] if tools else []
+        merged = list(_with_system_turns(merged))
+    call.headers |= given(**{"anthropic-beta": ",".join(controls.betas)})
     return given(
         **{"anthropic_version": "vertex-2023-10-16"} if call.vertex else {"model": request.model},
         stream=True,
@@ -73,6 +85,20 @@ def body(call: Call) -> Obj:
         system=request.system if deepseek else system,
         messages=[{"role": role, "content": parts} for role, parts in merged],
     )
+
+
+def _tool(tool: ToolSpec | ToolAddition) -> Obj:
+    return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+
+
+def _with_system_turns(merged: list[tuple[str, list[Obj]]]) -> Iterator[tuple[str, list[Obj]]]:
+    """Tool changes form a system turn, behind the user turn that they were written in."""
+    for role, parts in merged:
+        changes = [part for part in parts if part["type"] in ("tool_addition", "tool_removal")]
+        if rest := [part for part in parts if part not in changes]:
+            yield role, rest
+        if changes:
+            yield "system", changes
 
 
 def _deepseek_controls(call: Call) -> claude.Controls:
@@ -101,6 +127,10 @@ def _blocks(message: Message, call: Call) -> Iterator[Obj]:
             yield _image(block)
         elif isinstance(block, ToolCall):
             yield {"type": "tool_use", "id": block.id, "name": plain_name(block.name), "input": arguments(block)}
+        elif isinstance(block, ToolAddition):
+            yield {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": _tool(block)}}
+        elif isinstance(block, ToolRemoval):
+            yield {"type": "tool_removal", "tool": {"type": "tool_reference", "name": block.name}}
         elif isinstance(block, Reasoning):
             replay = block.replay or {}
             if "redacted" in replay:

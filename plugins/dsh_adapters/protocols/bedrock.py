@@ -39,7 +39,7 @@ def path(call: Call) -> str:
 def body(call: Call) -> Obj:
     request = call.request
     is_claude = "claude" in request.model or call.compat.force_adaptive_thinking
-    merged = list(turns(request.messages, lambda m: _blocks(m, is_claude), lambda part: "toolResult" in part))
+    merged = turns(request.messages, lambda m: _blocks(m, is_claude), lambda part: "toolResult" in part)
     system: list[Obj] = [{"text": request.system}] if request.system.strip() else []
     release = claude.version(request.model)
     if call.cache != "none" and (release >= (3, 7) or "claude-3-5-haiku" in request.model):

@@ -7,7 +7,19 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from dsh_llm.seam import Finish, FinishReason, Image, Json, LlmError, Message, Reasoning, Text, ToolCallDelta, Usage
+from dsh_llm.seam import (
+    Finish,
+    FinishReason,
+    Image,
+    Json,
+    LlmError,
+    Message,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolCallDelta,
+    Usage,
+)
 
 from ..decoding import Decoder
 from ..errors import from_payload
@@ -33,6 +45,8 @@ def path(call: Call) -> str:
 def body(call: Call) -> Obj:
     request, compat = call.request, call.compat
     messages = list(_messages(call))
+    if compat.thinking_format == "mistral" and messages and messages[-1]["role"] == "assistant":
+        messages[-1]["prefix"] = True
     if compat.cache_control_format and call.cache != "none" and "claude" in request.model:
         for message in messages[: bool(request.system)] + [m for m in messages if m["role"] in ("user", "tool")][-1:]:
             if isinstance(message["content"], str):
@@ -91,15 +105,13 @@ def _messages(call: Call) -> Iterator[Obj]:
         shown: list[Image] = []
         for message in group:
             if is_result:
-                name = names.get(message.tool_call_id) if compat.requires_tool_result_name else None
-                yield given(role="tool", tool_call_id=message.tool_call_id, name=name, content=result_text(message))
+                result = {"role": "tool", "tool_call_id": message.tool_call_id, "content": result_text(message)}
+                yield {**result, "name": names[message.tool_call_id]} if names else result
                 shown += images(message)
             elif message.role == "assistant":
-                if not (message.text or message.tool_calls):
-                    continue
-                names.update((block.id, block.name) for block in message.tool_calls)
-                is_prefix = compat.thinking_format == "mistral" and message is request.messages[-1]
-                yield _assistant(message, call) | ({"prefix": True} if is_prefix else {})
+                if compat.requires_tool_result_name:
+                    names.update((block.id, plain_name(block.name)) for block in message.tool_calls)
+                yield _assistant(message, call)
             else:
                 if after_results and compat.requires_assistant_after_tool_result:
                     yield {"role": "assistant", "content": "I have the results."}
@@ -127,25 +139,30 @@ def _content(message: Message) -> str | list[Obj]:
 
 
 def _assistant(message: Message, call: Call) -> Obj:
+    text, thought, calls = "", "", []
+    for block in message.content:
+        if isinstance(block, Text):
+            text += block.text
+        elif isinstance(block, ToolCall):
+            function = {"name": plain_name(block.name), "arguments": block.arguments}
+            calls.append({"id": block.id, "type": "function", "function": function, **(block.replay or {})})
+        elif isinstance(block, Reasoning):
+            thought += block.text
+    spelled: Obj = {"role": "assistant", "content": text}
     replay = message.replay or {}
-    spelled: Obj = {"role": "assistant", "content": message.text}
-    thought = "".join(block.text for block in message.content if isinstance(block, Reasoning))
-    field = replay.get("field", "reasoning_content")
-    if opaque := {key: replay[key] for key in ("reasoning_details", "reasoning_opaque") if key in replay}:
-        spelled |= opaque
-    if thought and field == "content":
+    for key in ("reasoning_details", "reasoning_opaque"):
+        if key in replay:
+            spelled[key] = replay[key]
+    if thought and replay.get("field") == "content":
         parts = [{"type": "thinking", "thinking": [{"type": "text", "text": thought}]}]
-        spelled["content"] = parts + ([{"type": "text", "text": message.text}] if message.text else [])
-    elif thought and "reasoning_details" not in opaque:
-        spelled[field] = thought
+        spelled["content"] = [*parts, {"type": "text", "text": text}] if text else parts
+    elif thought and "reasoning_details" not in spelled:
+        spelled[replay.get("field", "reasoning_content")] = thought
     if call.compat.requires_reasoning_content_on_assistant_messages and call.effort != "off":
         spelled.setdefault("reasoning_content", thought)
-    calls = [
-        {"id": c.id, "type": "function", "function": {"name": plain_name(c.name), "arguments": c.arguments or "{}"}}
-        | dict(c.replay or {})
-        for c in message.tool_calls
-    ]
-    return spelled | given(tool_calls=calls)
+    if calls:
+        spelled["tool_calls"] = calls
+    return spelled
 
 
 class Reader(Decoder):

@@ -15,8 +15,10 @@ from dsh_llm.seam import (
     ReasoningDelta,
     Text,
     TextDelta,
+    ToolAddition,
     ToolCall,
     ToolCallDelta,
+    ToolSpec,
     Usage,
 )
 
@@ -51,19 +53,15 @@ def body(call: Call) -> Obj:
         reasoning=reasoning,
         include=["reasoning.encrypted_content"] if reasons else None,
         **cache_key(call),
-        tools=[
-            {
-                "type": "function",
-                "name": t.name,
-                "description": t.description,
-                "parameters": t.parameters,
-                "strict": False,
-            }
-            for t in request.tools
-        ],
+        tools=[_tool(tool, call) for tool in request.tools],
         instructions=request.system,
         input=[item for message in request.messages for item in _items(message, call)],
     )
+
+
+def _tool(tool: ToolSpec | ToolAddition, call: Call) -> Obj:
+    spelled = {"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {**spelled, "strict": False} if call.compat.supports_strict_mode else spelled
 
 
 def _items(message: Message, call: Call) -> Iterator[Obj]:
@@ -73,8 +71,10 @@ def _items(message: Message, call: Call) -> Iterator[Obj]:
         yield {"type": "function_call_output", "call_id": message.tool_call_id, "output": output}
     elif message.role != "assistant":
         role = "developer" if message.role != "user" and call.compat.supports_developer_role else "user"
-        parts = [_part(block) for block in message.content if isinstance(block, Text | Image)]
-        yield {"type": "message", "role": role, "content": parts}
+        if parts := [_part(block) for block in message.content if isinstance(block, Text | Image)]:
+            yield {"type": "message", "role": role, "content": parts}
+        if added := [_tool(block, call) for block in message.content if isinstance(block, ToolAddition)]:
+            yield {"type": "additional_tools", "role": "developer", "tools": added}
     else:
         # Messages and calls go without item ids, and reasoning only if an item follows it: both are checked.
         waiting: list[Obj] = []
@@ -95,7 +95,7 @@ def _output(block: Text | ToolCall) -> Obj:
         "type": "function_call",
         "call_id": block.id,
         "name": plain_name(block.name),
-        "arguments": block.arguments or "{}",
+        "arguments": block.arguments,
     }
 
 
@@ -211,5 +211,5 @@ class Reader(Decoder):
 
 def _position(event: Obj, item: Obj) -> int | str | None:
     """llama.cpp sends no `output_index`; its deltas name the item instead."""
-    position: int | str | None = event.get("output_index", item.get("id") or f"fc_{item.get('call_id')}")
+    position: int | str | None = event.get("output_index", item.get("call_id") or item.get("id"))
     return position
