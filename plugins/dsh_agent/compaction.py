@@ -119,7 +119,7 @@ def _older(session: Session, used: int, retain: float, most: float, overflow: bo
     if overflow:  # the window or the estimate was wrong, so trust neither
         retain = most = min(retain, sum(sizes) * scale / 4)
     started, ended = session.last("turn/start"), session.last("turn/end")
-    since = started.seq if started and not (ended and ended.seq > started.seq) else len(session.events)
+    since = started.seq if started and not (ended and ended.seq > started.seq) else session.events[-1].seq
     cut, kept, answered = len(history), 0.0, False
     for index in reversed(range(len(history))):
         seq, message = history[index]
