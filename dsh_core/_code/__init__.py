@@ -153,7 +153,7 @@ class Code:
 
         if not found.path:
             root = None if is_fixed(found.module) else Root.installed(found.module)
-            return root and self._library.open(root, found.module)
+            return self._library.open(root, found.module) if root else None
         is_package = found.path.is_dir() or not (found.path.suffix or found.path.exists())
         file = found.path / "__init__.py" if is_package else found.path
         self.contents[file] = read(file)  # as it was named: it may be a link, or not there yet

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 
-def imports(tree: ast.Module) -> Iterator[tuple[str, int]]:
+def imports(tree: ast.AST) -> Iterator[tuple[str, int]]:
     """Each `(name, level)` that could be a module: `from .a import b` gives `("a.b", 1)`."""
     stack: list[ast.AST] = [tree]
     while stack:

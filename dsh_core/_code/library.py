@@ -125,9 +125,8 @@ class Library:
         if not path.is_dir():
             self._files[path] = None  # so that it is watched even if it cannot be read
             source = self._files[path] = path.read_bytes()
-        old = self._outdated.get((root, name))
-        if source == b"" and old and old.source and path.name != "__init__.py":
-            raise ImportError(f"{path} is empty, as if half saved. If that is meant, put a comment in it.")
+            if (old := self._outdated.get((root, name))) and old.source:
+                _check_whole(path, source, old.source)
         unit = self._current[root, name] = Unit(self, root, name, path, source)
         fresh.append(unit)
         return unit
@@ -173,6 +172,15 @@ class Library:
             parent = unit.links.get(name.rpartition(".")[0])
             if "." not in name or (parent and parent.is_package):
                 self._files.update((file, read(file)) for file in unit.root.candidates(name))
+
+
+def _check_whole(path: Path, source: bytes, before: bytes) -> None:
+    """Refuse a file that is empty, or is its old self up to the middle of a line. Either may well compile."""
+    if not source and path.name != "__init__.py":
+        raise ImportError(f"{path} is empty, as if half saved. If that is meant, put a comment in it.")
+    cut = before.startswith(source) and before.endswith(b"\n") and before[len(source) : len(source) + 1].strip(b"\r\n")
+    if source and cut and not source.endswith(b"\n"):
+        raise ImportError(f"{path} stops in mid-line, as if half saved. If that is meant, end it with a line break.")
 
 
 def read(path: Path) -> bytes | None:

@@ -69,7 +69,7 @@ class Root:
         if not self.by_path or top in sys.stdlib_module_names or top == "dsh_core" or not (file := self.locate(top)):
             return False
         spec = _find(top)
-        return not spec or (self._same(top, spec) if spec.origin else file.is_file() or top not in sys.modules)
+        return not spec or self._same(top, spec) or (not spec.origin and file.is_file())
 
     def shares(self, name: str) -> bool:
         """Whether an ordinary `import name` reads this root's file, as it must for a seam to be shared."""

@@ -185,7 +185,7 @@ async def test_ordinary_python_works_in_a_versioned_package(app):
         ]
     """
     files = {
-        "kit/__init__.py": "from .thing import thing\nfrom .five import N\nBOUND = five.N\n__all__ = ['thing', 'BOUND']",
+        "kit/__init__.py": "from .thing import thing\nfrom .five import N\nBOUND = five.N",
         "kit/thing.py": "def thing(): return 4",
         "kit/five.py": "N = 5",
         "kit/ring_a.py": "from . import ring_b\nN = 6",
@@ -208,20 +208,20 @@ async def test_a_plugin_in_a_namespace_package_reloads_and_its_neighbours_do_not
         assert get(tree, "x") == (2, sys.modules["kitco.lib"], sys.modules["kitco.lib"])
 
 
-@pytest.mark.parametrize("bad", ["def (", "", "import not_there", "WORD = 1 / 0"])
+@pytest.mark.parametrize("bad", ["def (", "", "import not_there", "WORD = 1 / 0", "WORD=1"])
 async def test_a_refused_edit_changes_nothing_and_still_counts_next_time(app, tmp_path, bad):
     files = {
         "a.py": provider("a", 1),
         "b.py": provider("b", "lambda: words.WORD", "import words"),
-        "words.py": "WORD=1",
+        "words.py": "WORD=10\n",
     }
     async with app(files, a="./a.py", b="./b.py") as tree:
         before = versions()
         write(tmp_path, {"a.py": provider("a", 2), "words.py": bad})
         with pytest.raises(CompositionError, match=r"words\.py"):
             await tree.reload()
-        assert (get(tree, "a"), get(tree, "b")(), versions()) == (1, 1, before)
-        write(tmp_path, {"words.py": "WORD=1"})
+        assert (get(tree, "a"), get(tree, "b")(), versions()) == (1, 10, before)
+        write(tmp_path, {"words.py": "WORD=10\n"})
         assert await reload(tree) == {"a"}
         assert get(tree, "a") == 2
 

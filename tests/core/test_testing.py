@@ -41,7 +41,8 @@ async def test_task(dsh):
     await dsh.mount(plugin(lambda ctx: KEPT.append(asyncio.create_task(ticker()))))
 
 async def test_thread(dsh):
-    await dsh.mount(plugin(lambda ctx: threading.Thread(target=threading.Event().wait, name="poller", daemon=True).start()))
+    thread = threading.Thread(target=threading.Event().wait, name="poller", daemon=True)
+    await dsh.mount(plugin(lambda ctx: thread.start()))
 
 async def test_socket(dsh):
     await dsh.mount(plugin(lambda ctx: KEPT.append(socket.socket())))
