@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from dsh_core import Context, plugin
 from dsh_credentials.seam import CREDENTIALS
@@ -16,9 +16,13 @@ from .route import mount
 from .vendors import DEEPSEEK, Vendor
 
 
+def _usual_url() -> str:
+    return os.environ.get("DEEPSEEK_BASE_URL") or "https://api.deepseek.com/anthropic"
+
+
 class Config(Settings):
     api_key_env: KeyName = "DEEPSEEK_API_KEY"
-    base_url: Url | None = Field(None, alias="baseURL")
+    base_url: Url = Field(default_factory=_usual_url, alias="baseURL")
     thinking: Literal["enabled", "disabled"] = "enabled"
     reasoning_effort: Literal["off", "low", "high", "max"] = "high"
     max_tokens: PositiveInt = 256_000
@@ -28,13 +32,18 @@ class Config(Settings):
     retry_policy: RetryPolicy | None = None
     ca_file: str | None = None
 
+    @model_validator(mode="after")
+    def _check_variable(self) -> Config:
+        """A default is not validated, so this can only fail for the variable's value."""
+        try:
+            check_url(self.base_url)
+        except ValueError as error:
+            raise ValueError(f"DEEPSEEK_BASE_URL {error}") from None
+        return self
+
 
 @plugin(config=Config, uses=[CREDENTIALS])
 async def deepseek(ctx: Context, config: Config) -> None:
-    try:
-        url = config.base_url or check_url(os.environ.get("DEEPSEEK_BASE_URL") or "https://api.deepseek.com/anthropic")
-    except ValueError as error:
-        raise ValueError(f"DEEPSEEK_BASE_URL {error}.") from None
     settings = Provider.model_construct(
         api_key_env=config.api_key_env,
         reasoning=config.reasoning_effort,
@@ -46,6 +55,10 @@ async def deepseek(ctx: Context, config: Config) -> None:
         ca_file=config.ca_file and str(ctx.path(config.ca_file, "caFile")),
     )
     vendor = Vendor(
-        url, "", "anthropic-messages", DEEPSEEK, fixed_effort="off" if config.thinking == "disabled" else None
+        config.base_url,
+        "",
+        "anthropic-messages",
+        DEEPSEEK,
+        fixed_effort="off" if config.thinking == "disabled" else None,
     )
     await mount(ctx, [("deepseek-official", vendor, settings)])

@@ -265,3 +265,10 @@ async def test_tool_changes_go_in_the_history_where_a_row_asks_for_it(server):
         "additional_tools",
         "roll",
     )
+
+
+async def test_a_bad_deepseek_url_in_the_environment_is_named(monkeypatch):
+    monkeypatch.setenv("DEEPSEEK_BASE_URL", "api.example")
+    with pytest.raises(CompositionError, match="config: DEEPSEEK_BASE_URL must be a URL"):
+        async with seam({}):
+            pass
