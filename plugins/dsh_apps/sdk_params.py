@@ -38,7 +38,7 @@ class Settings(Params):
     provider: str | None = None
     model: str | None = None
     reasoning_effort: Effort | None = None
-    max_tokens: int | None = Field(None, ge=1)
+    max_tokens: int | None = Field(default=None, ge=1)
     sandbox: Mode | None = None
 
     @property

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from dsh_llm.seam import Message, Reasoning, Text, ToolCall
+from dsh_llm.seam import Block, Message, Reasoning, Text, ToolCall
 
 from .seam import LogEvent, Session, SessionError, SessionInfo, Store
 
@@ -43,7 +43,8 @@ def _begin(session: Session, prompt: str) -> int:
 
 
 def _ask(session: Session, turn: int, ids: Sequence[str]) -> None:
-    blocks = (Reasoning("Look first.", {"signature": "c2ln+/8="}), *(ToolCall(id, "read", "{}") for id in ids))
+    calls = [ToolCall(id, "read", "{}") for id in ids]
+    blocks: tuple[Block, ...] = (Reasoning("Look first.", {"signature": "c2ln+/8="}), *calls)
     session.append("assistant/message", {"turn": turn, "step": 1, "message": Message("assistant", blocks).to_json()})
 
 

@@ -54,6 +54,8 @@ def read(path: Path, warn: Warn) -> tuple[SessionInfo, list[LogEvent]]:
     contents = parse(lines, path)
     for note in contents.damage:
         warn(note)
+    if contents.damage and not contents.events:
+        raise SessionError(f"{path} has no event that can be read, so nothing was imported.")
     return info, [_left_out(event) if event.type.startswith(_GRANTS) else event for event in contents.events]
 
 
@@ -88,6 +90,8 @@ def _frames(data: bytes, path: Path, warn: Warn) -> Iterator[bytes]:
 def _dsh_header(line: bytes, path: Path) -> SessionInfo:
     with suppress(ValueError):
         match header := decode(line.removeprefix(BOM_UTF8)):
+            case {"format": "dsh-py"}:
+                raise SessionError(f"{path}:1: the header needs an id, a cwd and a whole createdAt. Export it again.")
             case {"type": "session", "version": version} if version != _DSH_VERSION:
                 raise SessionError(
                     f"{path}:1: this is DSH's log format {version}, and only format {_DSH_VERSION} can be imported. "

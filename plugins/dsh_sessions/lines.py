@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import re
 from codecs import BOM_UTF8
@@ -87,8 +88,15 @@ class Contents:
 
 
 def load(path: Path) -> Contents:
-    with path.open("rb") as file:
-        return parse(file, path)
+    # Events hold no cycles, and collections that walk them as they pile up make long logs cost more than their share.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with path.open("rb") as file:
+            return parse(file, path)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def parse(lines: Iterable[bytes], path: Path) -> Contents:

@@ -161,7 +161,8 @@ async def test_what_cannot_be_imported_is_named(sessions, store, tmp_path):
     with (tmp_path / "huge").open("wb") as file:
         file.truncate(2 << 30)
     reasons = {"old": "format 3", "notes": "not a session log", "huge": "1 GiB", "gone": "No such", ".": "no DSH log"}
-    for path, reason in reasons.items():
+    dsh_log(tmp_path / "ruined", {"type": "user/message"})
+    for path, reason in {**reasons, "ruined": "no event that can be read"}.items():
         assert reason in (await sessions("import", path, code=1)).err
     assert not await store.list()
 
