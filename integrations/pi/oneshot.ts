@@ -1,0 +1,38 @@
+/** Oneshot mode: a `dsh --profile headless` process for each turn. */
+
+import { Child, type Json } from "./child.ts";
+import type { Reply } from "./reply.ts";
+import type { Settings } from "./settings.ts";
+import type { Turn } from "./turn.ts";
+
+export async function oneshot(settings: Settings, turn: Turn): Promise<void> {
+  if (turn.content.some((block) => block.type !== "text")) throw new Error("Images need pool mode.");
+  const sandbox = settings.sandbox ? ["--sandbox", settings.sandbox] : [];
+  const args = ["--profile", "headless", "--json", "--session-id", turn.sessionId, ...sandbox, "-"];
+  const child = new Child(settings.dshBin, args, turn.cwd, (event) => show(turn.reply, event));
+  const cancel = () => child.stop();
+  turn.signal.addEventListener("abort", cancel);
+  // As input, the task can be of any length, is never read as an option, and stays out of the process list.
+  child.input.end(turn.content.map((block) => block.text).join("\n\n"));
+  const how = await child.ended;
+  turn.signal.removeEventListener("abort", cancel);
+  if (!turn.reply.reason) throw new Error(how);
+  if (turn.reply.reason.kind === "completed" && child.noise.trim()) turn.warn(child.noise.trim());
+}
+
+function show(reply: Reply, event: Json): void {
+  switch (event.phase ?? event.type) {
+    case "text_delta":
+      return reply.write("text", event.text);
+    case "thinking_delta":
+      return reply.write("thinking", event.text);
+    case "tool_call":
+      return reply.toolCall(event.tool, JSON.stringify(event.input));
+    case "tool_result":
+      return reply.toolResult(event.result);
+    case "step_end":
+      return reply.stepEnd(event.usage);
+    case "turn_end":
+      return reply.turnEnd(event.reason, event.usage);
+  }
+}
