@@ -55,7 +55,7 @@ async def watched(*layers):
     send, receive = anyio.create_memory_object_stream(1000)
 
     def report(report):
-        if report.kind != "start" and str(ROOT) not in report.message:  # this checkout may be edited meanwhile
+        if report.kind != "start" and f"needed: {ROOT}" not in report.message:  # an edit to this checkout
             send.send_nowait(report)
 
     async def next_report():
