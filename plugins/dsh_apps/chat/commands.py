@@ -6,17 +6,15 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import get_args
 
-from dsh_agent.seam import Prompt
 from dsh_core import BEFORE_RELOAD, CompositionError, Context, Generation, Tree, plugin
-from dsh_llm.seam import DEFAULT_MODEL, ROUTES, Effort, Text
+from dsh_llm.seam import DEFAULT_MODEL, ROUTES, Effort
 from dsh_sandbox.seam import APPROVE_RELOAD
 from dsh_sessions.seam import SESSIONS, Session
-from dsh_skills.seam import SKILLS, Skill
 
 from ..seam import COMMANDS, Chat, Command, CommandError
+from .lookup import skills_in
 
 _KEYS = (
     ("Enter", "Send. During a turn, the message steers it"),
@@ -26,24 +24,6 @@ _KEYS = (
     ("Ctrl-C", "Stop the turn, or clear the input. Twice: leave"),
     ("Ctrl-D", "Leave"),
 )
-
-
-async def offered(gen: Generation, cwd: Path) -> dict[str, Command]:
-    """Every command, then each skill that the user may call and whose name is free."""
-    found = dict(gen.contributions(COMMANDS))
-    for skill in await _skills(gen, cwd):
-        if skill.user_invocable:
-            found.setdefault(skill.name, Command(partial(_use, skill), skill.description, "[TASK]"))
-    return found
-
-
-async def _skills(gen: Generation, cwd: Path) -> list[Skill]:
-    service = gen.get(SKILLS)
-    return list((await service.list(gen, cwd)).values()) if service else []
-
-
-async def _use(skill: Skill, chat: Chat, gen: Generation, task: str) -> Prompt:
-    return Text(f"/{skill.name} {task}".strip()), Text(f"\n\n{skill.render()}")
 
 
 async def _help(chat: Chat, gen: Generation, argument: str) -> None:
@@ -142,7 +122,7 @@ async def _plan(chat: Chat, gen: Generation, task: str) -> str:
 
 
 async def _list_skills(chat: Chat, gen: Generation, argument: str) -> None:
-    if skills := await _skills(gen, chat.options.cwd):
+    if skills := await skills_in(gen, chat.options.cwd):
         chat.table((f"/{s.name}" if s.user_invocable else f"{s.name} (model only)", s.description) for s in skills)
     else:
         chat.show("There are no skills. One is a file such as .agents/skills/NAME/SKILL.md.")

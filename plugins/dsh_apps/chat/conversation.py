@@ -20,8 +20,8 @@ from dsh_llm.seam import DEFAULT_MODEL, ROUTES, LlmError, Message, Text
 from dsh_sandbox.seam import POLICY
 from dsh_sessions.seam import LogEvent, SessionError
 
-from ..seam import COMMANDS, Command, CommandError
-from .commands import offered
+from ..seam import COMMANDS, CommandError
+from .lookup import offered
 from .paint import plain
 from .questions import Questions
 from .screen import Screen
@@ -60,6 +60,8 @@ class Conversation:
             self._tasks.start_soon(self._keep_status)
             if task.strip():
                 self._submit(task)
+            else:
+                self._tasks.start_soon(self._check_model)
 
         self._screen.print(plain(f"dsh in {self._options.cwd}", "bold"), plain("/help lists commands and keys.", "dim"))
         if session_id is not None:
@@ -183,6 +185,11 @@ class Conversation:
             if message := await self._command(line):
                 self._send(line, message)
 
+    async def _check_model(self) -> None:
+        """With no model, say at once how to set one."""
+        with self._working(), self._ctx.lease() as gen:
+            await gen[DEFAULT_MODEL].choose(gen, self.options.model)
+
     async def _turn(self, message: Message) -> None:
         with self._ctx.lease() as gen:
             await gen[DEFAULT_MODEL].choose(gen, self.options.model)  # with no model, no session is begun
@@ -196,18 +203,15 @@ class Conversation:
     async def _command(self, line: str) -> Message | None:
         name, *rest = line[1:].split(maxsplit=1)
         with self._ctx.lease() as gen:
-            command = gen.contributions(COMMANDS).get(name) or (await self._commands(gen)).get(name)
+            command = gen.contributions(COMMANDS).get(name) or (await offered(gen, self._options.cwd)).get(name)
             if not command:
                 raise CommandError(f"There is no command /{name}. /help lists them.")
             prompt = await command.run(self, gen, "".join(rest))
         return self._message(prompt) if prompt else None
 
-    async def _commands(self, gen: Generation) -> Mapping[str, Command]:
-        return await offered(gen, self._options.cwd)
-
     async def _summaries(self) -> Mapping[str, str]:
         with self._ctx.lease() as gen:
-            return {name: command.summary for name, command in (await self._commands(gen)).items()}
+            return {name: command.summary for name, command in (await offered(gen, self._options.cwd)).items()}
 
     @contextmanager
     def _working(self) -> Iterator[None]:
@@ -241,8 +245,7 @@ class Conversation:
         self._stale.set()
 
     async def _keep_status(self) -> None:
-        with self._working(), self._ctx.lease() as gen:  # with no model, say at once how to set one
-            await gen[DEFAULT_MODEL].choose(gen, self.options.model)
+        self.refresh()
         while True:
             if self._stale.is_set():
                 self._stale = anyio.Event()

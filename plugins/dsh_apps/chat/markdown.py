@@ -7,6 +7,7 @@ so the work for a frame does not depend on how much came before.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import ClassVar
 
 from markdown_it import MarkdownIt
@@ -20,6 +21,8 @@ from .paint import paint, plain
 
 OPEN_LINES = 16
 OPEN_CHARACTERS = 1500
+TELLING = 80
+"""An unfinished line this long has shown what kind of block it belongs to."""
 WHOLE = 8
 """A table or one list item loses its shape when cut, so it may grow this many times longer."""
 
@@ -30,8 +33,7 @@ _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "ta
 class _Code(CodeBlock):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         """With no margin or background, so that it can be copied."""
-        code = str(self.text).removesuffix("\n")
-        text = Syntax(code, self.lexer_name, theme="ansi_dark").highlight(code)
+        text = Syntax("", self.lexer_name, theme="ansi_dark").highlight(str(self.text))
         text.remove_suffix("\n")
         yield text
 
@@ -72,7 +74,7 @@ class Stream:
         if end:
             return self._settle(self._open, "", width)
         lines = self._open.split("\n")
-        starts = _starts(_parse(lines[:-1]), level=0)
+        starts = _starts(_parse(lines if len(lines[-1]) > TELLING else lines[:-1]), level=0)
         rows = []
         if len(starts) > 1:
             rows = self._settle("\n".join(lines[: starts[-1]]), "\n".join(lines[starts[-1] :]), width)
@@ -96,14 +98,16 @@ class Stream:
         return rows
 
     def _rows(self, source: str, width: int) -> list[str]:
-        prose = Prose(source, self.style)
-        rows = paint(prose, width)
-        if prose.parsed and prose.parsed[0].type != "fence":
-            rows = rows[next((i for i, row in enumerate(rows) if row), len(rows)) :]
-        if prose.parsed and prose.parsed[-1].type != "fence":
-            while rows and not rows[-1]:
-                rows.pop()
-        return ["", *rows] if rows and self._gap else rows
+        """Each block is painted alone, so the spacing does not depend on which arrived together."""
+        lines, rows = source.removesuffix("\n").split("\n"), []
+        for start, end in pairwise([*_starts(_parse(lines), level=0), len(lines)]):
+            prose = Prose("\n".join(lines[start:end]) + "\n", self.style)
+            block = paint(prose, width)
+            if prose.parsed and prose.parsed[0].type != "fence":
+                filled = [index for index, row in enumerate(block) if row]
+                block = block[filled[0] : filled[-1] + 1] if filled else []
+            rows += ["", *block]
+        return rows if self._gap else rows[1:]
 
 
 def _parse(lines: Sequence[str]) -> list[Token]:
@@ -138,7 +142,7 @@ def _cut(source: str) -> tuple[str, str, bool]:
     elif kind == "table_open" or kind.endswith("list_open"):
         head, at = lines[:2] if kind == "table_open" else [], at if _long(source, WHOLE) else 0
     if at > len(head):
-        return "\n".join(lines[:at]) + "\n", "\n".join(head + lines[at:]), True
+        return "\n".join(lines[:at]) + "\n", "\n".join(head + lines[at:]), kind == "fence" or bool(lines[at])
     if not _long(source, WHOLE if kind else 2):
         return "", source, True
     before, _, word = source[-200:].rpartition(" ")  # one endless line

@@ -34,9 +34,10 @@ class Questions:
         )
         if len(rows) > self._screen.height - 12:
             title += f" It is {len(rows)} lines long: scroll up to read it all."
-        again = f"this {request.tool} subject" if request.subject else f"every {request.tool} call"
-        again = {"bash": "this exact command"}.get(request.tool, again.replace("subject", "target"))
-        options = {"y": "Yes, once", "a": f"Yes, and allow {again} for the rest of the session", "n": "No"}
+        again = (
+            f"{request.tool} with this exact {_subject(request)}" if request.subject else f"every {request.tool} call"
+        )
+        options = {"y": "Yes, once", "a": f"Yes, and allow {again} for this session", "n": "No"}
         return _ANSWERS.get(await self._screen.ask(_letters(title, options), "", *rows), "deny")
 
     async def ask(self, questions: Sequence[Question]) -> Sequence[str]:
@@ -78,15 +79,20 @@ def _read(options: dict[str, str], several: bool, text: str) -> str | None:
     return text or None
 
 
+def _subject(request: ApprovalRequest) -> str:
+    """The name of the argument that rules and grants match."""
+    names = [name for name, value in request.arguments.items() if value == request.subject]
+    return "command" if "command" in names else next(iter(names), "target")
+
+
 def _describe(request: ApprovalRequest, width: int) -> Iterator[Text]:
     """Every argument in full, behind a margin that their text cannot leave. The subject is last, nearest the keys."""
-    fields = [(name, value) for name, value in request.arguments.items() if value != request.subject or not value]
+    subject = _subject(request), request.subject
+    fields = [(name, value) for name, value in request.arguments.items() if not value or (name, value) != subject]
     if request.reason and request.reason not in request.arguments.values():
         fields.insert(0, ("reason", request.reason))
     if request.subject:
-        name = next((name for name, value in request.arguments.items() if value == request.subject), "target")
-        fields += [(key, v) for key, v in request.arguments.items() if v == request.subject and key != name]
-        fields.append((name, request.subject))
+        fields.append(subject)
     yield plain(f"{one_line(request.tool)} needs your approval", "bold yellow")
     for name, value in fields:
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -78,6 +78,9 @@ class _Lines(io.TextIOBase):
             self._show(lines)
         return len(text)
 
+    def fileno(self) -> int:
+        return 2
+
 
 class Screen:
     """Its owner sets the callbacks, and then calls `run`."""
@@ -140,12 +143,13 @@ class Screen:
 
     def print_rows(self, rows: list[str]) -> None:
         if rows:
-            self._printed += rows
+            self._printed.extend(rows)
             self.redraw()
 
     def flush(self) -> None:
         """Write what was printed. Each frame does this; call it once more after `run`."""
-        rows, self._printed = self._printed, []
+        rows = self._printed[:]
+        del self._printed[: len(rows)]  # a thread may be adding more
         self._output.write_raw("".join(f"{row}\r\n" for row in rows))
         self._output.flush()
 
@@ -203,22 +207,20 @@ class Screen:
             wrap_lines=True,
             get_line_prefix=lambda line, wraps: [("class:prompt", "  " if line or wraps else self._mark())],
         )
-        parts = [rows(self._above), box, CompletionsMenu(max_height=MENU_ROWS), rows(self._below)]
+        parts = [rows(self._above), box, rows(self._below), CompletionsMenu(max_height=MENU_ROWS)]
         return Layout(HSplit(parts, align=VerticalAlign.TOP), box)
 
     def _mark(self) -> str:
         return "? " if self._dialog and self._dialog.armed else "> "
 
     def _above(self) -> list[str]:
-        rows = [*self._rows, *paint(Group(*self._dialog_lines(), Text("─" * self.width, "dim")), self.width)]
+        rows = paint(Group(*self._dialog_lines(self._dialog)), self.width) if self._dialog else self._rows
         return rows[-max(1, self.height - 3 - min(self._input.buffer.document.line_count, self.height // 3)) :]
 
     def _below(self) -> list[str]:
         return paint(plain("Ctrl-C again to leave" if self._leaving else self.status(), "dim"), self.width)
 
-    def _dialog_lines(self) -> list[Text]:
-        if not (dialog := self._dialog):
-            return []
+    def _dialog_lines(self, dialog: Dialog) -> list[Text]:
         keys, typed = list(dialog.options), self._input.buffer.text.strip() if dialog.armed else ""
         first = max(0, keys.index(typed) - MENU_ROWS + 1) if typed in keys else 0
         lines = [Text(), plain(dialog.title, "bold")]
@@ -264,10 +266,14 @@ class Screen:
 
     def _answer(self, event: KeyPressEvent) -> None:
         if (dialog := self._dialog) and not dialog.done.is_set():
-            dialog.answer = dialog.read(self._input.buffer.text.strip())
+            text = self._input.buffer.text
+            self._input.buffer.reset()
+            dialog.answer = dialog.read(text.strip())
             dialog.wrong = dialog.answer is None
             if not dialog.wrong:
                 dialog.done.set()
+            elif self._draft.text or " " in text:  # the rest of a message, typed without looking up
+                self._draft.insert_text(text, fire_event=False)
 
     def _move(self, by: int) -> None:
         box, keys = self._input.buffer, list(self._dialog.options) if self._dialog else []

@@ -27,6 +27,7 @@ _THOUGHT = "dim italic"
 _SUBJECTS = ("command", "pattern", "file_path", "path", "url", "description", "name")
 _DIFF = {"+": "green", "-": "red", "@": "cyan"}
 _TODO = {"completed": ("✓", "dim"), "in_progress": ("›", "bold"), "pending": ("·", "")}
+_DECISIONS = {"allowed-once": "Allowed.", "allowed-session": "Allowed for this session.", "rejected": "Refused."}
 _ENDINGS = {
     "aborted": "Stopped.",
     "max-tokens": "The answer reached the model's output limit. Ask it to go on, or raise maxTokens.",
@@ -62,7 +63,7 @@ class Transcript:
         if self._stream:
             self._screen.print_rows(self._stream.take(width))
             rows += self._stream.preview(width)
-        lines = [Text()]
+        lines = []
         if self.since is not None:
             seconds = time.monotonic() - self.since
             spinner = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"[int(seconds * 8) % 10]
@@ -70,7 +71,7 @@ class Transcript:
                 line = Text.assemble((f"{spinner} ", "cyan"), _clipped(doing, "", width - 26))
                 lines.append(line.append(f"  {seconds:.0f}s · Ctrl-C stops", "dim"))
         lines += [_clipped(f"↳ {one_line(text)}", "dim", width) for text in self.waiting.values()]
-        return rows + paint(Group(*lines), width)
+        return [*rows, "", *paint(Group(*lines, ""), width)] if lines else [*rows, ""]
 
     def echo(self, text: str) -> None:
         lines = text.split("\n")
@@ -115,6 +116,8 @@ class Transcript:
                 self._calls[data["callId"]] = ToolCall(data["callId"], data["name"], data["arguments"])
             case "tool/result":
                 self._result(Message.from_json(data["message"]), data.get("meta", {}))
+            case "approval/decided" if data["by"] == "user" and data["outcome"] in _DECISIONS:
+                self._screen.print(Text(_DECISIONS[data["outcome"]], "yellow"))
             case "llm/retry":
                 self._screen.print(plain(data["text"], "yellow"))
             case "compaction/start":
@@ -175,4 +178,6 @@ def _title(call: ToolCall) -> str:
         return one_line(f"{call.name} {call.arguments}")
     brief = (f"{name}={value}" for name, value in arguments.items() if not isinstance(value, list | dict))
     subject = next((arguments[name] for name in _SUBJECTS if name in arguments), " ".join(brief))
-    return one_line(f"{call.name} {'' if call.name == 'exit_plan_mode' else subject}")
+    return (
+        call.name if call.name == "exit_plan_mode" else one_line(f"{call.name} {subject}".strip().replace("\n", " ⏎ "))
+    )
