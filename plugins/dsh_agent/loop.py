@@ -28,7 +28,7 @@ from dsh_tools.seam import PIPELINE, ToolResult
 
 from . import record, tokens
 from .config import Settings
-from .seam import BEFORE_STEP, COMPACTOR, LOOP, OFFER, PROMPT, PROMPTER, Ending, Turn
+from .seam import BEFORE_STEP, COMPACTOR, LOOP, PROMPT, PROMPTER, Ending, Turn
 
 ENDINGS: dict[FinishReason, Ending] = {
     "max-tokens": "max-tokens",
@@ -155,9 +155,8 @@ async def _request(gen: Generation, turn: Turn) -> Request:
     """The next request, but for its messages."""
     options, caller = turn.agent.options, turn.caller()
     choice = await gen[DEFAULT_MODEL].choose(gen, options.model)
-    pipeline, prompter, offer = gen.get(PIPELINE), gen.get(PROMPTER), gen.contributions(OFFER)
-    available = pipeline.available(gen, caller) if pipeline else {}
-    tools: Sequence[ToolSpec] = [t.spec for name, t in available.items() if name not in offer or offer[name](caller)]
+    pipeline, prompter = gen.get(PIPELINE), gen.get(PROMPTER)
+    tools: Sequence[ToolSpec] = [tool.spec for tool in pipeline.available(gen, caller).values()] if pipeline else []
     if prompter:
         system, tools = prompter.render(gen, caller, choice.model), prompter.order(tools)
     else:

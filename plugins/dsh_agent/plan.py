@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Annotated
 
 from dsh_approval.seam import ApprovalRequest
-from dsh_core import Context, plugin
+from dsh_core import Context, Generation, plugin
 from dsh_tools.seam import PRE_EXECUTE, TOOLS, Caller, Invocation, ToolError, add_tool
 
-from .seam import OFFER, PROMPT, Turn
+from .seam import PROMPT, Turn
 
 SECTION = (
     "Plan mode: investigate, but change nothing. When you know what to do, call exit_plan_mode with the plan. "
@@ -19,15 +19,13 @@ SECTION = (
 )
 
 
-def _planning(caller: Caller) -> bool:
-    return Turn.of(caller).agent.options.plan
+def _planning(gen: Generation, caller: Caller) -> bool:
+    return "turn" in caller.state and Turn.of(caller).agent.options.plan
 
 
 async def exit_plan_mode(call: Invocation, plan: Annotated[str, "Markdown"]) -> str:
     """Show the user your plan. If they approve it, plan mode ends."""
     agent, answerer = Turn.of(call.caller).agent, call.caller.answerer
-    if not agent.options.plan:
-        raise ToolError("You are not in plan mode.")
     if answerer is None:
         raise ToolError("Nobody is there to approve a plan, so plan mode stays on. Give the plan as your answer.")
     request = ApprovalRequest(agent.id, call.call_id, call.name, call.arguments, plan, "Carry out this plan?")
@@ -54,7 +52,6 @@ async def _guard(call: Invocation, next: Callable[[], Awaitable[Invocation]]) ->
 @plugin
 def plan(ctx: Context) -> None:
     """Plan first, and act once the user approves."""
-    add_tool(ctx, exit_plan_mode, kind="think")
-    ctx.contribute(OFFER, "exit_plan_mode", _planning)
-    ctx.contribute(PROMPT, "plan-mode", lambda gen, caller: SECTION if _planning(caller) else "")
+    add_tool(ctx, exit_plan_mode, kind="think", offered=_planning)
+    ctx.contribute(PROMPT, "plan-mode", lambda gen, caller: SECTION if _planning(gen, caller) else "")
     ctx.on(PRE_EXECUTE, _guard, prepend=True)

@@ -51,6 +51,8 @@ class Seats:
     limits: Config
     by_id: dict[str, Seat] = field(default_factory=dict)
     """The least recently used first."""
+    evicted: dict[str, Options] = field(default_factory=dict)
+    """What each closed agent was allowed, so that an eviction never loosens it."""
 
 
 class Pool:
@@ -68,7 +70,7 @@ class Pool:
         seat.users += 1
         try:
             async with seat.lock:
-                agent = seat.agent = seat.agent or await self._start(id, options or Options(), create)
+                agent = seat.agent = seat.agent or await self._start(id, options, create)
             if options:
                 if options.cwd.resolve() != agent.options.cwd.resolve():
                     raise SessionError(f"Session {id!r} works in {agent.options.cwd}. Open it there, or use a new id.")
@@ -80,7 +82,8 @@ class Pool:
             self._by_id[id] = self._by_id.pop(id)
             await self.sweep()
 
-    async def _start(self, id: str, options: Options, create: bool) -> LiveAgent:
+    async def _start(self, id: str, options: Options | None, create: bool) -> LiveAgent:
+        options = options or self._seats.evicted.get(id) or Options()
         with self._ctx.lease() as gen:
             session = await gen[SESSIONS].open(id, options.cwd, create=create, parent=options.parent)
         above = self._by_id.get(options.parent or "")
@@ -89,6 +92,8 @@ class Pool:
     async def sweep(self) -> None:
         while found := self._unwanted():
             id, seat = found
+            if seat.agent and not seat.agent.options.parent:
+                self._seats.evicted[id] = seat.agent.options
             await seat.vacate()
             if seat.idle and not seat.agent and self._by_id.get(id) is seat:
                 del self._by_id[id]

@@ -20,7 +20,6 @@ __all__ = [
     "BEFORE_STEP",
     "COMPACTOR",
     "LOOP",
-    "OFFER",
     "PROMPT",
     "PROMPTER",
     "Agent",
@@ -129,7 +128,7 @@ class Agents(Protocol):
     ) -> AbstractAsyncContextManager[Agent]:
         """The one live agent of session *id*, resumed or created; a new id if none is given.
 
-        Any *options* replace those that it had. It is not evicted inside the block.
+        Any *options* replace those that it last had in this process. It is not evicted inside the block.
         Raises `SessionError` if its log cannot be opened.
         """
 
@@ -204,7 +203,5 @@ LOOP = Service[Loop]("agent-loop")
 PROMPTER = Service[Prompter]("system-prompt")
 COMPACTOR = Service[Compactor]("compaction")
 PROMPT = Point[Section]("agent/prompt")
-OFFER = Point[Callable[[Caller], bool]]("agent/offer")
-"""Under a tool's name: whether the next request lists it. This saves tokens, and is not a guard."""
 BEFORE_STEP = Event[Generation, Caller]("agent/before-step")
 """Serial, before each request is built. A listener may append messages to the session."""

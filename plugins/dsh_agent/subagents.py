@@ -6,12 +6,12 @@ from uuid import uuid4
 
 from pydantic import Field
 
-from dsh_core import Context, plugin
+from dsh_core import Context, Generation, plugin
 from dsh_sandbox.seam import Mode
-from dsh_tools.seam import Caller, Invocation, ToolError, ToolResult, add_tool
+from dsh_tools.seam import Caller, Invocation, ToolResult, add_tool
 
 from .config import Settings
-from .seam import AGENTS, OFFER, Turn
+from .seam import AGENTS, Turn
 
 
 class Config(Settings):
@@ -31,8 +31,8 @@ class Config(Settings):
 def subagents(ctx: Context, config: Config) -> None:
     """Let the model delegate to agents with their own model and log."""
 
-    def may_delegate(caller: Caller) -> bool:
-        return len(Turn.of(caller).lineage) <= config.max_depth
+    def may_delegate(gen: Generation, caller: Caller) -> bool:
+        return "turn" in caller.state and len(Turn.of(caller).lineage) <= config.max_depth
 
     async def subagent(
         call: Invocation,
@@ -40,8 +40,6 @@ def subagents(ctx: Context, config: Config) -> None:
         prompt: str,
         cwd: Annotated[str | None, "The folder that the task is about"] = None,
     ) -> ToolResult:
-        if not may_delegate(call.caller):
-            raise ToolError("A subagent at this depth cannot delegate. Do the work yourself.")
         turn, id = Turn.of(call.caller), f"subagent-{uuid4()}"
         # The child keeps its parent's working folder, which is what the sandbox and the rules are anchored to.
         options = replace(
@@ -70,5 +68,5 @@ def subagents(ctx: Context, config: Config) -> None:
         report = f"The subagent stopped ({result.error or reason}).\n{result.text}"
         return replace(ToolResult.error(report.strip()), meta=meta)
 
-    add_tool(ctx, subagent, name=config.tool_name, description=config.description, kind="think", parallel=True)
-    ctx.contribute(OFFER, config.tool_name, may_delegate)
+    name, description = config.tool_name, config.description
+    add_tool(ctx, subagent, name=name, description=description, kind="think", parallel=True, offered=may_delegate)

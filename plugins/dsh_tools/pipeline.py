@@ -31,7 +31,7 @@ class _Pipeline:
         return {
             name: tool
             for name, tool in gen.contributions(TOOLS).items()
-            if (caller.tools is None or name in caller.tools) and (tool.offered is None or tool.offered(gen))
+            if (caller.tools is None or name in caller.tools) and (tool.offered is None or tool.offered(gen, caller))
         }
 
     async def execute(self, gen: Generation, call: ToolCall, caller: Caller) -> ToolResult:

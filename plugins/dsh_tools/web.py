@@ -36,7 +36,7 @@ def web(ctx: Context, config: Config) -> None:
         raise ToolError(f"{url} did not answer within {config.timeout_ms:.0f} ms.")
 
     add_tool(ctx, web_fetch, kind="fetch", parallel=True, subject=_url)
-    add_tool(ctx, web_search, kind="fetch", parallel=True, subject=_queries, offered=lambda gen: gen.get(WEB_SEARCH))
+    add_tool(ctx, web_search, kind="fetch", parallel=True, subject=_queries, offered=lambda g, _: g.get(WEB_SEARCH))
 
 
 async def web_search(call: Invocation, queries: Annotated[list[str], "1 to 5"]) -> str:

@@ -34,6 +34,17 @@ async def test_the_ninth_agent_evicts_the_least_recently_used(harness):
         await agents["b"].run("Hello")
 
 
+async def test_an_eviction_does_not_loosen_an_agent(harness, model, work):
+    await configure(harness, "agent-pool", maxAgents=0)
+    await anyio.wait_all_tasks_blocked()
+    async with harness.agent("a", Options(sandbox="read-only")) as first:
+        pass
+    model.will(call("write", file_path="made.txt", content="x"), "Done.")
+    async with harness.agent("a") as second:
+        await second.run("Write")
+    assert second is not first and not (work / "made.txt").exists()
+
+
 async def test_a_busy_or_open_agent_is_never_evicted(harness, model):
     gate = Gate()
     model.will(Say("Hm", gate, "."))

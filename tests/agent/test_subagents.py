@@ -55,7 +55,7 @@ async def test_a_subagents_steps_count_towards_its_parents_limit(harness, model)
         assert (await agent.run("Go")).error.code == "STEP_LIMIT"
         assert [end["reason"] for end in logged(agent, "subagent/end")] == ["blocked"]
     assert len(model.requests) == 3
-    assert "cannot delegate" in model.requests[2].results[0]
+    assert "There is no tool 'subagent'" in model.requests[2].results[0]
 
 
 async def test_a_failed_subagent_is_an_error_result(harness, model):

@@ -17,7 +17,7 @@ def resources(ctx: Context) -> None:
     """The `list_mcp_resources`, `list_mcp_resource_templates` and `read_mcp_resource` tools."""
     for function in (list_mcp_resources, list_mcp_resource_templates, read_mcp_resource):
         add_tool(
-            ctx, function, kind="read", parallel=True, subject="server", offered=lambda g: g.contributions(RESOURCES)
+            ctx, function, kind="read", parallel=True, subject="server", offered=lambda g, _: g.contributions(RESOURCES)
         )
 
 

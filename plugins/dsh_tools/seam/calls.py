@@ -103,8 +103,8 @@ class Tool:
     """Whether the model may ask for a looser sandbox, with `sandbox_permissions` and `justification`."""
     check: Callable[[Json], object] | None = None
     """Raises `ToolError` for bad arguments, before anyone is asked to approve them."""
-    offered: Callable[[Generation], object] | None = None
-    """If this gives a false value, the tool is neither shown nor callable on that generation."""
+    offered: Callable[[Generation, Caller], object] | None = None
+    """If this gives a false value, the tool is neither shown to that caller nor callable."""
 
 
 class Pipeline(Protocol):

@@ -19,7 +19,7 @@ from typing_extensions import is_typeddict
 from dsh_core import Context, Generation
 from dsh_llm.seam import Image, Json, Text, ToolSpec
 
-from .calls import TOOLS, Invocation, Kind, Tool, ToolError, ToolResult
+from .calls import TOOLS, Caller, Invocation, Kind, Tool, ToolError, ToolResult
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -38,7 +38,7 @@ class _Options(TypedDict, total=False):
     parallel: bool
     subject: str | Callable[[Invocation], str]
     escalates: bool
-    offered: Callable[[Generation], object]
+    offered: Callable[[Generation, Caller], object]
 
 
 def add_tool(ctx: Context, function: Callable[..., object], **options: Unpack[_Options]) -> Callable[[], None]:
@@ -56,7 +56,7 @@ def make_tool(
     parallel: bool = False,
     subject: str | Callable[[Invocation], str] | None = None,
     escalates: bool = False,
-    offered: Callable[[Generation], object] | None = None,
+    offered: Callable[[Generation, Caller], object] | None = None,
 ) -> Tool:
     """A tool with *function*'s name, docstring and parameters. `Annotated[int, "text"]` describes a parameter.
 
