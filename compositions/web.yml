@@ -3,9 +3,9 @@
   group: true
   config:
     - id: inspector
-      name: dsh_apps.web.inspector:inspector
+      name: app-web-inspector
       config: {listen: false}
     - id: web-chat
-      name: dsh_apps.web.chat:chat
+      name: app-web-chat
     - id: app-web
       name: app-web

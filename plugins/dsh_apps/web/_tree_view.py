@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -77,6 +78,8 @@ def _report(report: Report, changes: list[Frame]) -> Frame:
 
 
 def _near(text: str) -> str:
-    """*text*, with the paths in the working folder made relative."""
-    folder = os.getcwd()
-    return text if folder == os.sep else text.removeprefix(folder + os.sep).replace(f'"{folder}{os.sep}', '"')
+    """*text*, with its paths given from the working folder or from `~`."""
+    for folder, short in (os.getcwd(), ""), (os.path.expanduser("~"), "~/"):
+        spellings = re.escape(f"{folder}/").replace("/", r"/(?:\./)*")  # each version of a module has its own
+        text = text if folder == "/" else re.sub(rf"""(?<![^\s"'(]){spellings}""", short, text)
+    return text

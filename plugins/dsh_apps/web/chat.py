@@ -168,13 +168,17 @@ class WebChat:
         try:
             with self._ctx.hold(f"a turn of {room.id}"):
                 with self._ctx.lease() as gen:
-                    agents = gen[AGENTS]
+                    agents, stored = gen[AGENTS], await gen[SESSIONS].find(room.id, options.cwd)
+                if stored and stored.parent:  # opening it would lift the limits that its parent set
+                    raise Refused("This is a subagent's session. Write to the session that started it.")
                 async with agents.open(room.id, options) as agent:
                     agent.options = options
                     run.agent, room.events = agent, agent.session.events
                     opened.set_result(None)
                     if prompt:
-                        await agent.run(prompt, run.hear)
+                        result = await agent.run(prompt, run.hear)
+                        if result.error and not run.over:  # the log could not take the turn's end
+                            _warn(str(result.error))
                     else:
                         run.doing = "Compacting"
                         if not await agent.compact():

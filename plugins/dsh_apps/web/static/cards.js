@@ -92,7 +92,14 @@ function approving({ tool, subject, reason, escalation, plan, arguments: values 
             fields(Object.fromEntries(rest)),
           ],
     ),
-    h("div.controls", {}, button("Deny", "deny"), !plan && button("Allow for this session", "session"), button(plan ? "Approve" : "Allow once", "once", "primary")),
+    h(
+      "div.controls",
+      {},
+      h("span.faint", {}, h("kbd", {}, "Shift Tab"), " to answer"),
+      button("Deny", "deny"),
+      !plan && button("Allow for this session", "session"),
+      button(plan ? "Approve" : "Allow once", "once", "primary"),
+    ),
   );
 }
 

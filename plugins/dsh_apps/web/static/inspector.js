@@ -13,7 +13,7 @@ const linkTo = (id) => (find(id) ? h("a.chip", { href: href({ row: id }), "data-
 const meets = (provider, need) => provider.provides.includes(need.replace(/\?$/, ""));
 
 /** `file:line`. Outside the working folder the file's folders are left for the tooltip. */
-const source = (where) => h("span.where", { title: where }, where.replace(/^\/.*\/([^/]+\/[^/]+)$/, "…/$1") || "set in code");
+const source = (where) => h("span.where", { title: where }, where.replace(/^~?\/.*\/([^/]+\/[^/]+)$/, "…/$1") || "set in code");
 
 /** What makes an element select `row`. The selected one, or else the `first`, is its list's stop for Tab. */
 function selecting(row, first, among) {
@@ -143,8 +143,12 @@ function commit({ started, stopped, changes, kind }) {
 
 function refusal({ generation, problems }, latest) {
   const held = latest && problems.some(({ where, message }) => !where && message.includes("needs your approval"));
+  const problem = ({ where, stage, message }) => {
+    const [summary, frames] = message.split(/\n(?=  File ")(.*)/s);
+    return h("div.problem", {}, where && h("p", {}, source(where), h("span.verb", {}, stage)), h("div", {}, summary), frames && h("pre", {}, frames.replace(/^  /gm, "")));
+  };
   return [
-    problems.map(({ where, stage, message }) => h("div.problem", {}, where && h("p", {}, source(where), h("span.verb", {}, stage)), h("pre", {}, message))),
+    problems.map(problem),
     h("p", {}, `Nothing changed. Generation ${generation} kept serving.`),
     held && h("button", { onclick: () => ask("reload", { approve: true }) }, "Accept those changes and reload"),
   ];
@@ -197,6 +201,8 @@ function draw() {
 
 on("rows draining history route", draw);
 on("rows draining history running generation route", drawTimeline);
-on("route", () => $("tree").querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" }));
+on("route", () => {
+  for (const pane of ["tree", "graph", "detail"]) $(pane).querySelector("[aria-current], header")?.scrollIntoView({ block: "nearest" });
+});
 $("filter").oninput = draw;
 $("reload").onclick = () => ask("reload");
