@@ -31,7 +31,9 @@ export default async function (pi: ExtensionAPI) {
   const ours = (current: ExtensionContext) => current.model?.provider === "dsh";
 
   try {
-    kept.model ??= (await (await serverFor(readSettings())).model()) ?? {};
+    const settings = readSettings();
+    kept.model ??= (await (await serverFor(settings)).model()) ?? {};
+    if (settings.mode === "oneshot") void stopServer();
   } catch {} // Pi must still start. A turn reads the settings again, and reports the fault.
   const model = kept.model ?? {};
 
