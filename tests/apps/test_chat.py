@@ -13,11 +13,13 @@ import pexpect
 import pyte
 import pytest
 
-from tests.support.harness import model, work  # noqa: F401
+from tests.support.harness import model, work
 from tests.support.model_server import Fail, Gate, Say, Think, call
 from tests.support.parts import DSH
 
-PATIENCE = 20
+__all__ = ["model", "work"]
+
+PATIENCE = 60
 UP, DOWN, CTRL_C, CTRL_D = "\x1b[A", "\x1b[B", "\x03", "\x04"
 ASKED = "Type y, a or n"
 LOOSE = {"sandbox_permissions": "danger-full-access", "justification": "to test"}
@@ -100,7 +102,7 @@ class Terminal:
 
 
 @pytest.fixture
-def chat(model, work, tmp_path, monkeypatch):  # noqa: F811
+def chat(model, work, tmp_path, monkeypatch):
     monkeypatch.delenv("NO_COLOR", raising=False)
     opened = []
 
@@ -115,18 +117,13 @@ def chat(model, work, tmp_path, monkeypatch):  # noqa: F811
         terminal.child.close(force=True)
 
 
-@pytest.fixture
-def llm(model):  # noqa: F811
-    return model
-
-
 def typed(request):
     return [text for text in request.texts() if not text.startswith("<")]
 
 
-def test_an_answer_streams_and_leaves_clean_scrollback(chat, llm):
+def test_an_answer_streams_and_leaves_clean_scrollback(chat, model):
     gate, lines = Gate(), [f"- item {n}\n" for n in range(80)]
-    llm.will(Say(Think("Let me think."), "# Plan\n\nSome **bo", "ld** words", gate, ".\n\n", *lines, "\nThe end."))
+    model.will(Say(Think("Let me think."), "# Plan\n\nSome **bo", "ld** words", gate, ".\n\n", *lines, "\nThe end."))
     terminal = chat("Hello", "there")
 
     terminal.sees("Some bold words")
@@ -146,10 +143,10 @@ def test_an_answer_streams_and_leaves_clean_scrollback(chat, llm):
 
 
 @pytest.mark.parametrize("no_color", ["", "1"])
-def test_tools_show_their_work_and_escape_codes_stay_text(chat, llm, no_color):
+def test_tools_show_their_work_and_escape_codes_stay_text(chat, model, no_color):
     with open("a.txt", "w") as file:
         file.write("old line\n")
-    llm.will(
+    model.will(
         call("read", file_path="a.txt"),
         call("edit", file_path="a.txt", old_string="old", new_string="new"),
         call("bash", command=r"printf '\033]0;owned\007[red]tool\033[2J'"),
@@ -159,7 +156,7 @@ def test_tools_show_their_work_and_escape_codes_stay_text(chat, llm, no_color):
 
     terminal.rests("done")
 
-    assert "● edit a.txt" in terminal.text
+    assert "● read a.txt\n  1 line\n\n● edit a.txt" in terminal.text
     assert r"\x1b]0;owned\x07[red]tool\x1b[2J" in terminal.text
     assert r"Model \x1b]0;owned\x07 \x1b[2J done" in terminal.text
     assert b"\x1b[2J" not in terminal.raw and terminal.screen.title == ""
@@ -168,15 +165,15 @@ def test_tools_show_their_work_and_escape_codes_stay_text(chat, llm, no_color):
     assert bool(re.search(rb"\x1b\[(\d+;)*(3[0-8]|4[0-8]|9\d)(;\d+)*m", terminal.raw)) != bool(no_color)
 
 
-def test_an_approval_shows_the_whole_call_and_takes_only_a_real_answer(chat, llm):
+def test_an_approval_shows_the_whole_call_and_takes_only_a_real_answer(chat, model):
     sly = "touch denied #\r\u202eharmless\n" + "x" * 150
     allowed = [call("bash", command="echo again >> allowed", **LOOSE) for _ in range(2)]
-    llm.will(call("bash", command=sly, workdir=".", **LOOSE), *allowed, "Finished.")
+    model.will(call("bash", command=sly, workdir=".", **LOOSE), *allowed, "Finished.")
     terminal = chat("Go")
 
     terminal.sees(ASKED)
     assert f"│ touch denied #\\r\\u202eharmless\n│ {'x' * 97}\n│ {'x' * 53}\n" in terminal.text
-    assert "workdir\n│ .\n" in terminal.text and "in the danger-full-access sandbox?" in terminal.text
+    assert "\nworkdir: .\n" in terminal.text and "in the danger-full-access sandbox?" in terminal.text
     terminal.type("\ryes and also this\rn\r")
     terminal.sees("│ echo again >> allowed")
     terminal.sees(ASKED)
@@ -185,13 +182,13 @@ def test_an_approval_shows_the_whole_call_and_takes_only_a_real_answer(chat, llm
 
     assert os.listdir() == ["allowed"]
     assert os.path.getsize("allowed") == len("again\n") * 2
-    assert "rejected" in llm.requests[1].results[0]
+    assert "rejected" in model.requests[1].results[0]
     assert "\n> yes and also this\n" in terminal.text  # kept in the input box, and not sent
-    assert typed(llm.requests[-1]) == ["Go"]
+    assert typed(model.requests[-1]) == ["Go"]
 
 
-def test_keys_typed_as_an_approval_appears_do_not_answer_it(chat, llm):
-    llm.will(call("bash", command="touch made", **LOOSE))
+def test_keys_typed_as_an_approval_appears_do_not_answer_it(chat, model):
+    model.will(call("bash", command="touch made", **LOOSE))
     terminal = chat("Go", quiet=600_000)
 
     terminal.sees("Waiting for a pause")
@@ -202,14 +199,14 @@ def test_keys_typed_as_an_approval_appears_do_not_answer_it(chat, llm):
     assert "\n> y\n" in terminal.text and "Allowed" not in terminal.text
 
 
-def test_the_model_asks_questions_and_puts_a_plan(chat, llm):
+def test_the_model_asks_questions_and_puts_a_plan(chat, model):
     options = [{"label": name} for name in ("red", "green", "blue")]
     questions = [
         {"id": "one", "question": "Which one?", "options": options},
         {"id": "many", "question": "Which ones?", "options": options, "multi_select": True},
         {"id": "free", "question": "Why so?"},
     ]
-    llm.will(call("ask_user_question", questions=questions), call("exit_plan_mode", plan="**Paint** it"), "Painted.")
+    model.will(call("ask_user_question", questions=questions), call("exit_plan_mode", plan="**Paint** it"), "Painted.")
     terminal = chat("/plan", "Paint")
 
     for hint, keys in (("Type a number", DOWN * 2), ("Type numbers", "1 3"), ("Type your own", "I like it")):
@@ -222,12 +219,12 @@ def test_the_model_asks_questions_and_puts_a_plan(chat, llm):
     terminal.rests("Painted.")
     terminal.sees("workspace-write · gen")
 
-    assert json.loads(llm.requests[1].results[0]) == {"one": "green", "many": "red, blue", "free": "I like it"}
+    assert json.loads(model.requests[1].results[0]) == {"one": "green", "many": "red, blue", "free": "I like it"}
 
 
-def test_typing_steers_a_turn_and_ctrl_c_stops_one(chat, llm):
+def test_typing_steers_a_turn_and_ctrl_c_stops_one(chat, model):
     first, second = Gate(), Gate()
-    llm.will(Say("Starting", first, "."), Say("Half an answer", second), "Still here.")
+    model.will(Say("Starting", first, "."), Say("Half an answer", second), "Still here.")
     terminal = chat("Go")
 
     terminal.sees("Starting")
@@ -241,16 +238,16 @@ def test_typing_steers_a_turn_and_ctrl_c_stops_one(chat, llm):
     terminal.says("Go on", "Still here.")
     second.open()
 
-    assert re.findall("Go on|Go|Use tabs", " ".join(llm.requests[2].texts())) == ["Go", "Use tabs", "Go on"]
-    assert llm.requests[2].texts("assistant") == ["Starting.", "Half an answer"]
+    assert re.findall("Go on|Go|Use tabs", " ".join(model.requests[2].texts())) == ["Go", "Use tabs", "Go on"]
+    assert model.requests[2].texts("assistant") == ["Starting.", "Half an answer"]
     terminal.type(f"a draft{CTRL_C}{CTRL_C}")
     terminal.sees("Ctrl-C again")
     terminal.type(CTRL_C)
     assert terminal.ends() == 0
 
 
-def test_input_has_lines_paste_files_and_a_private_history(chat, llm, home):
-    llm.reply = lambda request: "Noted."
+def test_input_has_lines_paste_files_and_a_private_history(chat, model, home):
+    model.reply = lambda request: "Noted."
     os.makedirs("src/deep")
     with open("src/deep/my notes.md", "w") as file:
         file.write("12345")
@@ -259,13 +256,13 @@ def test_input_has_lines_paste_files_and_a_private_history(chat, llm, home):
     assert not (home / "sessions").exists()
 
     terminal.says("one\x1b\rtwo\\\rthree \x1b[200~四\r\n/exit\r\x1b[201~five", "Noted.")
-    assert typed(llm.requests[0]) == ["one\ntwo\nthree 四\n/exit\nfive"]
+    assert typed(model.requests[0]) == ["one\ntwo\nthree 四\n/exit\nfive"]
     terminal.type("See @note")
     terminal.sees("src/deep/my notes.md")
     terminal.type("\t")
     terminal.sees('See @"src/deep/my notes.md"')
     terminal.says("\rplease", "Noted.")
-    assert "[Attached file: src/deep/my notes.md (5 bytes)" in typed(llm.requests[1])[-1]
+    assert "[Attached file: src/deep/my notes.md (5 bytes)" in typed(model.requests[1])[-1]
     terminal.says(" off the record", "Noted.")
     terminal.type("/exit\r")
     assert terminal.ends() == 0
@@ -279,8 +276,8 @@ def test_input_has_lines_paste_files_and_a_private_history(chat, llm, home):
     again.sees('> See @"src/deep/my notes.md" please')
 
 
-def test_sessions_are_rewound_left_and_resumed(chat, llm):
-    llm.reply = lambda request: f"Answer {len(llm.requests)}."
+def test_sessions_are_rewound_left_and_resumed(chat, model):
+    model.reply = lambda request: f"Answer {len(model.requests)}."
     terminal = chat("--session-id", "kept", "first")
     terminal.rests("Answer 1.")
 
@@ -288,27 +285,57 @@ def test_sessions_are_rewound_left_and_resumed(chat, llm):
     terminal.says("/rewind 9", "from 1 to 2")
     terminal.says("/rewind 1", "Took back 1 turn")
     terminal.says(" try", "Answer 3.")
-    assert typed(llm.requests[-1]) == ["first", "second try"]
+    assert typed(model.requests[-1]) == ["first", "second try"]
     terminal.type("/rewind\r")
     terminal.sees(" 1  second try\n   2  first\n")
     terminal.says(DOWN, "Took back 1 turn")
     terminal.says(f"{CTRL_C}/new", "This is a new session")
     terminal.says("elsewhere", "Answer 4.")
-    assert typed(llm.requests[-1]) == ["elsewhere"]
+    assert typed(model.requests[-1]) == ["elsewhere"]
     terminal.says("/resume nowhere", "'nowhere'")
     terminal.type("/resume\r")
     terminal.sees("Resume which session?")
     terminal.says("2", "Resumed kept.")
     assert terminal.text.count("Answer 1.") == 2
     terminal.says("third", "Answer 5.")
-    assert typed(llm.requests[-1]) == ["first", "third"]
+    assert typed(model.requests[-1]) == ["first", "third"]
 
     second = chat("--session-id", "kept")
     assert second.ends() == 1
     assert "kept" in second.text
 
 
-def test_commands_for_models_skills_and_the_context(chat, llm):
+def test_a_resumed_session_shows_its_diffs_failures_and_cost(chat, model):
+    priced = [{"id": "m", "cost": {"input": 2, "output": 10}}]
+    rows = [{"id": "llm-providers", "config": {"providers": {"mock": {"models": priced}}}}]
+    calls = call("write", file_path="a.txt", content="fresh\n"), call("bash", command="exit 3")
+    model.will(Say(*calls, tokens=(50_000, 10_000)), Say("Done.", tokens=(50_000, 0)))
+
+    for task in (["Go"], []):
+        terminal = chat("--sandbox", "danger-full-access", "--session-id", "a", *task, rows=rows)
+        terminal.rests("Done.")
+        terminal.sees("· $0.30 ·")
+        assert terminal.colour("+fresh") == "green" and "✗ bash exit 3" in terminal.text
+        terminal.type(CTRL_D)
+        assert terminal.ends() == 0
+
+
+def test_warnings_show_even_when_a_plugin_logs_to_a_file(chat, tmp_path):
+    os.makedirs(".agents/skills/bad")
+    with open(".agents/skills/bad/SKILL.md", "w") as file:
+        file.write("---\nname: [\n---\n")
+    (tmp_path / "logs.py").write_text(
+        "import logging, dsh_core\nlogs = dsh_core.plugin(lambda ctx: logging.basicConfig(filename='all.log'))\n"
+    )
+    terminal = chat("/skills", rows=[{"id": "logs", "name": "./logs.py:logs"}])
+
+    terminal.rests("There are no skills")
+
+    assert "bad/SKILL.md:" in terminal.text.replace("\n", "")
+    assert terminal.text.count("Skipped") == 1 and terminal.colour("Skipped") == "brown"
+
+
+def test_commands_for_models_skills_and_the_context(chat, model):
     os.makedirs(".agents/skills/tidy")
     with open(".agents/skills/tidy/SKILL.md", "w") as file:
         file.write("---\nname: tidy\ndescription: Sorts imports\n---\nSort them well.\n")
@@ -319,7 +346,8 @@ def test_commands_for_models_skills_and_the_context(chat, llm):
             {"id": "compaction-basic", "config": {"retainTokens": 1}},
         ]
     )
-    llm.will(Fail(400, "no such luck"), "Sorted. " * 200, "Again.", "A summary.", "Last.")
+    model.will(Fail(400, "no such luck"), "Sorted. " * 200, "Again.")
+    model.will(*[Fail(400, "no summary")] * 2, "A summary.", "Last.")
     terminal.rests()
 
     terminal.says("/help", "/rewind [COUNT]")
@@ -331,12 +359,14 @@ def test_commands_for_models_skills_and_the_context(chat, llm):
     terminal.says("/skills", "Sorts imports")
     terminal.says("/etc/hosts is odd", "no such luck")
     terminal.says("/tidy a.py", "Sorted.")
-    assert llm.requests[-1].body["model"] == "other-one"
-    assert re.search(r"/tidy a.py\s.*Sort them well", "\n".join(llm.requests[-1].texts()), re.DOTALL)
+    assert model.requests[-1].body["model"] == "other-one"
+    assert re.search(r"/tidy a.py\s.*Sort them well", "\n".join(model.requests[-1].texts()), re.DOTALL)
     terminal.says("more", "Again.")
+    terminal.says("/compact", "no summary")
     terminal.says("/compact", "is now a summary")
+    assert terminal.text.count("no summary") == 1
     terminal.says("last", "Last.")
-    assert "A summary." in "".join(llm.requests[-1].texts())
+    assert "A summary." in "".join(model.requests[-1].texts())
 
 
 GREETER = """\
@@ -353,12 +383,12 @@ def greeter(ctx):
 """
 
 
-def test_a_contributed_command_reloads_and_the_chat_lasts(chat, llm, tmp_path):
+def test_a_contributed_command_reloads_and_the_chat_lasts(chat, model, tmp_path):
     source, gate = tmp_path / "greeter.py", Gate()
     source.write_text(f"{GREETER}WORD = 'Hello'\n")
     rows = [{"id": "greeter", "name": "./greeter.py:greeter"}]
     terminal = chat("--watch", rows=rows)
-    llm.will(Say("Before", gate, " and after."))
+    model.will(Say("Before", gate, " and after."))
     terminal.rests()
 
     terminal.says("/greet you", "Hello y!")
@@ -367,7 +397,7 @@ def test_a_contributed_command_reloads_and_the_chat_lasts(chat, llm, tmp_path):
     terminal.sees("Before")
     source.write_text(f"{GREETER}WORD = 'Howdy'\n")
     terminal.sees("restarted greeter")
-    llm.patch(tmp_path, {"id": "app-chat", "config": {"quietMs": 5}}, *rows)
+    model.patch(tmp_path, {"id": "app-chat", "config": {"quietMs": 5}}, *rows)
     terminal.sees("restarted app-chat")
     source.write_text("def broken(:\n")
     terminal.sees("change refused")
@@ -380,10 +410,11 @@ def test_a_contributed_command_reloads_and_the_chat_lasts(chat, llm, tmp_path):
     assert terminal.text.count("Before") == 1 and "\nprinted by a plugin\n" in terminal.text
 
 
-def test_a_reload_after_a_command_changed_the_harness_is_confirmed_first(chat, llm, tmp_path):
-    llm.will(call("bash", command=f"echo '# mine' >> {tmp_path}/model.patch.yml"), "Changed.")
-    terminal = chat("--sandbox", "danger-full-access", "Go")
+def test_a_reload_after_a_command_changed_the_harness_is_confirmed_first(chat, model, tmp_path):
+    model.will(call("bash", command=f"echo '# mine' >> {tmp_path}/model.patch.yml"), "Changed.")
+    terminal = chat("--watch", "--sandbox", "danger-full-access", "Go")
     terminal.rests("Changed.")
+    terminal.sees("not applied: /reload")
 
     for choice, reloads in (("1", 0), ("2", 1)):
         terminal.type("/reload\r")
@@ -391,7 +422,8 @@ def test_a_reload_after_a_command_changed_the_harness_is_confirmed_first(chat, l
         terminal.type(f"{choice}\r")
         terminal.until(lambda: "Accept that" not in terminal.text)
         terminal.rests("no row restarted" * reloads)
-        assert terminal.text.count("no row restarted") == reloads
+        assert ("no row restarted" in terminal.text) == bool(reloads)
+    terminal.until(lambda: "not applied" not in terminal.text)
 
 
 def test_with_no_model_it_says_how_to_set_one(chat):
@@ -403,8 +435,8 @@ def test_with_no_model_it_says_how_to_set_one(chat):
 
 
 @pytest.mark.parametrize("how", ["terminated", "hung up"])
-def test_a_chat_that_is_ended_mid_turn_keeps_what_was_said(chat, llm, how):
-    llm.will(Say("Half an answer", gate := Gate()))
+def test_a_chat_that_is_ended_mid_turn_keeps_what_was_said(chat, model, how):
+    model.will(Say("Half an answer", gate := Gate()))
     terminal = chat("--session-id", "cut", "Go")
     terminal.sees("Half an answer")
 

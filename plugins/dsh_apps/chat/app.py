@@ -40,11 +40,11 @@ def _parser() -> argparse.ArgumentParser:
 async def chat(ctx: Context, config: Config) -> None:
     """Chat at a terminal."""
     # Kept, so that a chat begun by an earlier instance of this row still hears of each change.
-    watchers: list[Callable[[], None]] = await ctx.keep(("app-chat", ctx.id), lambda: list[Callable[[], None]]())
+    watchers: list[Callable[[Report], None]] = await ctx.keep(("app-chat", ctx.id), list[Callable[[Report], None]])
 
     def changed(report: Report) -> None:
         for watcher in watchers:
-            watcher()
+            watcher(report)
 
     async def main(argv: Sequence[str]) -> int:
         args = _parser().parse_intermixed_args(argv)
@@ -55,7 +55,7 @@ async def chat(ctx: Context, config: Config) -> None:
 
         options = Options(Path.cwd(), args.model, sandbox=args.sandbox, plan=args.plan)
         conversation = Conversation(ctx, options, config.history, config.reasoning, config.quiet_ms / 1000)
-        watchers.append(conversation.refresh)
+        watchers.append(conversation.reported)
         try:
             await conversation.run(args.session_id, " ".join(args.task))
         except SessionError as error:

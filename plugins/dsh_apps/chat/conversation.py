@@ -15,7 +15,7 @@ from prompt_toolkit.history import InMemoryHistory
 from rich.table import Table
 
 from dsh_agent.seam import AGENTS, Agent, AgentEvent, Options, Prompt
-from dsh_core import Context, Generation, ServiceError, home
+from dsh_core import Context, Generation, Report, ServiceError, home
 from dsh_llm.seam import DEFAULT_MODEL, ROUTES, LlmError, Message, Text
 from dsh_sandbox.seam import POLICY
 from dsh_sessions.seam import LogEvent, SessionError
@@ -44,7 +44,7 @@ class Conversation:
         self._session = AsyncExitStack()
         self._queue: deque[tuple[str, str | Message]] = deque()
         self._tickets = map(str, count())
-        self._serving = self._turning = False
+        self._serving = self._refused = False
         self._work: list[anyio.CancelScope] = []
         self._stale = anyio.Event()
         self._status = ""
@@ -125,20 +125,20 @@ class Conversation:
         with anyio.CancelScope(shield=True):
             await before.aclose()
         self._cost = sum(_cost(event) for event in agent.session.events if event.type == "turn/end")
-        self._transcript.replay(agent.session.history)
+        self._transcript.replay(agent.session)
         self._screen.print(*(plain(warning, "yellow") for warning in agent.session.warnings))
         return agent
 
     def _event(self, event: AgentEvent) -> None:
         if isinstance(event, LogEvent):
             if event.type == "turn/start":
-                self._turning, self._cost_before_turn = True, self._cost
+                self._cost_before_turn = self._cost
             elif event.type == "turn/end":  # its sum has the subagents' and compactions' share too
-                self._turning, self._cost = False, self._cost_before_turn + _cost(event)
+                self._cost = self._cost_before_turn + _cost(event)
             elif event.type == "step/end":
                 self._cost += _cost(event)
             if event.type in ("step/end", "plan/mode"):
-                self.refresh()
+                self._stale.set()
         self._transcript.event(event)
 
     # What the user sends
@@ -160,7 +160,7 @@ class Conversation:
 
     def _send(self, typed: str, item: str | Message) -> None:
         """Steer the running turn with a message; or else queue it, or a command line."""
-        if self._turning and self._agent and isinstance(item, Message):
+        if self._transcript.turning and self._agent and isinstance(item, Message):
             self._transcript.waiting[item.id] = typed
             self._agent.steer(item)
             return
@@ -196,7 +196,7 @@ class Conversation:
         try:
             result = await (await self.agent()).run(message)
         finally:
-            self._turning = False
+            self._transcript.turning = False
         if result.error:
             raise result.error
 
@@ -220,7 +220,7 @@ class Conversation:
             self._work.append(scope)
             if self._transcript.since is None:
                 self._transcript.since = time.monotonic()
-            self.refresh()
+            self._stale.set()
             try:
                 yield
             except Exception as error:
@@ -229,7 +229,7 @@ class Conversation:
                 self._work.remove(scope)
                 if not self._work:
                     self._transcript.since = None
-                self.refresh()
+                self._stale.set()
 
     def _interrupt(self) -> bool:
         if not self._work:
@@ -241,11 +241,13 @@ class Conversation:
 
     # The status line
 
-    def refresh(self) -> None:
+    def reported(self, report: Report) -> None:
+        if report.kind in ("reload", "refused"):
+            self._refused = report.kind == "refused"
         self._stale.set()
 
     async def _keep_status(self) -> None:
-        self.refresh()
+        self._stale.set()
         while True:
             if self._stale.is_set():
                 self._stale = anyio.Event()
@@ -271,7 +273,7 @@ class Conversation:
         elif policies := gen.get(POLICY):
             with suppress(Exception):
                 parts.append(policies.resolve(gen, options.cwd, options.sandbox).mode)
-        return [*parts, f"gen {gen.number}"]
+        return [*parts, f"gen {gen.number}" + " · last change not applied: /reload" * self._refused]
 
 
 def _cost(event: LogEvent) -> float:

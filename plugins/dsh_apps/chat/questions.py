@@ -86,7 +86,7 @@ def _subject(request: ApprovalRequest) -> str:
 
 
 def _describe(request: ApprovalRequest, width: int) -> Iterator[Text]:
-    """Every argument in full, behind a margin that their text cannot leave. The subject is last, nearest the keys."""
+    """Every argument in full, on one row or behind a margin that it cannot leave. The subject is last, by the keys."""
     subject = _subject(request), request.subject
     fields = [(name, value) for name, value in request.arguments.items() if not value or (name, value) != subject]
     if request.reason and request.reason not in request.arguments.values():
@@ -97,5 +97,9 @@ def _describe(request: ApprovalRequest, width: int) -> Iterator[Text]:
     for name, value in fields:
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         style = "bold" if value == request.subject else _COLOURS.get(name, "")
-        yield Text(" ".join(exact(name, width)), "dim")
-        yield from (Text.assemble(("│ ", "yellow"), (row, style)) for row in exact(text, width))
+        label, rows = Text(" ".join(exact(name, width)), "dim"), exact(text, width)
+        if not style and len(exact(f"{name}: {text}", width)) == 1:
+            yield Text.assemble(label, (": ", "dim"), rows[0])
+        else:
+            yield label
+            yield from (Text.assemble(("│ ", "yellow"), (row, style)) for row in rows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -128,8 +129,14 @@ class Screen:
 
     async def run(self, started: Callable[[], None]) -> None:
         """Take keys until `exit`. *started* is called once that can be."""
-        with redirect_stdout(_Lines(self._aside)), redirect_stderr(_Lines(self._aside)), suppress(EOFError):
-            await self._app.run_async(started, set_exception_handler=False, handle_sigint=False)
+        logger, handler = logging.getLogger("dsh"), logging.StreamHandler(_Lines(self._aside))
+        handler.setLevel(logging.WARNING)
+        logger.addHandler(handler)
+        try:
+            with redirect_stdout(_Lines(self._aside)), redirect_stderr(_Lines(self._aside)), suppress(EOFError):
+                await self._app.run_async(started, set_exception_handler=False, handle_sigint=False)
+        finally:
+            logger.removeHandler(handler)
 
     def exit(self) -> None:
         if self._app.is_running and not self._app.is_done:

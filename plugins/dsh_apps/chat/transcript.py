@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic_core import from_json
@@ -13,7 +13,7 @@ from rich.text import Text
 from dsh_agent.seam import AgentEvent
 from dsh_llm.seam import BlockStart, Json, Message, ReasoningDelta, TextDelta, ToolCall
 from dsh_llm.seam import Text as TextBlock
-from dsh_sessions.seam import LogEvent
+from dsh_sessions.seam import LogEvent, Session
 
 from .markdown import Stream
 from .paint import one_line, paint, plain
@@ -41,6 +41,7 @@ class Transcript:
         """What the user has sent that has not had its turn yet. A steering message is under its id."""
         self.since: float | None = None
         """When the work under way began."""
+        self.turning = False
         self._screen = screen
         self._reasoning = reasoning
         self._stream: Stream | None = None
@@ -79,11 +80,13 @@ class Transcript:
         shown = "\n  ".join(line if len(line) < 2000 else f"{line[:2000]}…" for line in lines[:ECHO_LINES])
         self._screen.print("", Text.assemble(("> ", "bold cyan"), plain(shown, "bold")), *more)
 
-    def replay(self, history: Sequence[tuple[int, Message]]) -> None:
+    def replay(self, session: Session) -> None:
         """Show how a resumed session ended."""
+        history = session.history
+        metas = {event.seq: event.data["meta"] for event in session.events if "meta" in event.data}
         if len(history) > REPLAYED:
             self._screen.print(Text(f"… {len(history) - REPLAYED} earlier messages", "dim"))
-        for _, message in history[-REPLAYED:]:
+        for seq, message in history[-REPLAYED:]:
             if message.kind == "user":
                 self.echo(next((block.text for block in message.content if isinstance(block, TextBlock)), ""))
             elif message.role == "assistant":
@@ -91,7 +94,7 @@ class Transcript:
                 self.end_stream()
                 self._calls |= {call.id: call for call in message.tool_calls}
             elif message.role == "tool":
-                self._result(message, {})
+                self._result(message, metas.get(seq, {}))
         self._calls.clear()
 
     def end_stream(self) -> None:
@@ -124,9 +127,14 @@ class Transcript:
                 self._doing = "Compacting"
             case "compaction/end":
                 self._doing = ""
-                failed = "error" in data and plain(f"The history could not be compacted: {data['error']}", "yellow")
-                self._screen.print(failed or Text("The older history is now a summary.", "dim"))
+                if "error" not in data:
+                    self._screen.print(Text("The older history is now a summary.", "dim"))
+                elif self.turning:  # outside a turn, whoever asked for it gets the error
+                    self._screen.print(plain(f"The history could not be compacted: {data['error']}", "yellow"))
+            case "turn/start":
+                self.turning = True
             case "turn/end":
+                self.turning = False
                 self._calls.clear()
                 if (reason := data["reason"])["kind"] in _ENDINGS and "error" not in reason:
                     self._screen.print("", Text(_ENDINGS[reason["kind"]], "yellow"))
@@ -151,8 +159,9 @@ def _outcome(call: ToolCall, result: Message, meta: Json, width: int) -> Iterato
         for todo in meta["todos"]:
             mark, style = _TODO[todo["status"]]
             yield plain(f"{mark} {todo['content']}", style)
-    elif call.name in ("read", "skill", "web_fetch") and len(lines) > 1:
-        yield Text(f"{len(lines)} lines", "dim")
+    elif call.name in ("read", "skill", "web_fetch"):
+        count = sum(call.name != "read" or line[:1].isdigit() for line in lines)  # a file's own lines are numbered
+        yield Text(f"{count} line{'s' * (count != 1)}", "dim")
     elif result.text.strip():
         yield from (_clipped(line, "dim", width) for line in _ends(lines, RESULT_LINES))
 
