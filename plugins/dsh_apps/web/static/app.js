@@ -15,7 +15,7 @@ on("route chat", () => {
     $(`to-${name}`).ariaCurrent = name === view ? "page" : null;
   }
   $("to-chat").hidden = !state.chat;
-  if (arrived && view === "chat") $("message").focus();
+  if (arrived) $(view === "chat" ? "message" : "filter").focus();
 });
 
 on("generation draining history", () => {

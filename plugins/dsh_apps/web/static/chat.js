@@ -19,7 +19,7 @@ async function load(command) {
 on("chat route", async (frame) => {
   const session = state.route.session ?? "";
   $("new").href = href({ view: "", session: "" });
-  if (!state.chat || (session === wanted && !frame.chat)) return;
+  if (!state.chat || !state.connected || (session === wanted && !frame.chat)) return; // `chat` comes with each connection
   wanted = session;
   if ((await ask("open", { session })).error && session) settle({ session: "" });
   if (!session) message.focus();
@@ -32,7 +32,7 @@ on("chat running", (frame) => {
   listed = key;
 });
 on("chat generation", () => state.chat && load("choices"));
-addEventListener("focus", () => state.chat && $("offline").hidden && ["sessions", "choices"].forEach(load));
+addEventListener("focus", () => state.chat && state.connected && ["sessions", "choices"].forEach(load));
 
 function when(time) {
   const date = new Date(time);
@@ -193,9 +193,10 @@ $("composer").onsubmit = async (event) => {
   if (!text.trim()) return;
   message.value = "";
   following = true;
+  const from = wanted;
   const { error, result } = await ask("send", { text, model: $("model").value, plan: $("plan").checked });
   if (error) message.value = text + message.value;
-  else settle({ session: (wanted = result) });
+  else if (wanted === from) settle({ session: (wanted = result) });
   suggest();
 };
 

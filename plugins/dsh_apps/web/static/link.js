@@ -11,7 +11,7 @@ let serial = 0;
 /** The latest value of each topic that the server sends. */
 export const state = { rows: [], draining: [], history: [], running: [], asks: [], draft: [] };
 
-/** Call `listener(frame)` for each frame that has any of `topics`. `route` and `connected` are the page's own. */
+/** Call `listener(frame)` for each frame that has any of `topics`. `route` is the page's own. */
 export function on(topics, listener) {
   listeners.push([topics.split(" "), listener]);
 }
@@ -26,7 +26,7 @@ export async function ask(command, values = {}) {
   const id = ++serial;
   const text = JSON.stringify({ id, do: command, ...values }, (_, value) => value?.toWellFormed?.() ?? value);
   const reply = await new Promise((resolve) => {
-    if (socket?.readyState !== WebSocket.OPEN) return resolve({ error: "The page is not connected to dsh." });
+    if (!state.connected) return resolve({ error: "The page is not connected to dsh." });
     if (new Blob([text]).size >= MESSAGE_BYTES) {
       return resolve({ error: "The message is over 1 MiB. Save it as a file, and name that instead." });
     }
@@ -57,11 +57,7 @@ function readAddress() {
 
 function connect() {
   socket = new WebSocket(`${location.origin.replace("http", "ws")}/socket`, ["dsh", localStorage.getItem("token") ?? "none"]);
-  let opened = false;
-  socket.onopen = () => {
-    opened = $("offline").hidden = true;
-    publish({ connected: true });
-  };
+  socket.onopen = () => (state.connected = $("offline").hidden = true);
   socket.onmessage = ({ data }) => {
     const { reply, ...frame } = JSON.parse(data);
     pending.get(reply?.id)?.(reply);
@@ -69,6 +65,8 @@ function connect() {
     publish(frame);
   };
   socket.onclose = async () => {
+    const opened = state.connected;
+    state.connected = false;
     for (const resolve of pending.values()) resolve({ error: "The connection to dsh was lost." });
     pending.clear();
     const refused = !opened && (await fetch("icon.svg").catch(() => null))?.ok;
