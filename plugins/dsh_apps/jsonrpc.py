@@ -46,7 +46,9 @@ class Peer:
     def __init__(self, source: int, sink: int, tasks: TaskGroup) -> None:
         self.overrun = False
         """Whether the other side was given up on for not reading."""
-        self._source, self._sink, self._tasks = source, sink, tasks
+        self.tasks = tasks
+        """Where requests run. Once the other side has gone, they have `FAREWELL` to finish."""
+        self._source, self._sink = source, sink
         self._loop = asyncio.get_running_loop()
         self._reading = anyio.CancelScope()
         self._unsent = bytearray()
@@ -133,7 +135,7 @@ class Peer:
             return self._refuse(None, INVALID_REQUEST, "An id is a string or a whole number.")
         match message:
             case {"method": str(method)}:
-                self._tasks.start_soon(self._answer, id, methods, method, message.get("params"))
+                self.tasks.start_soon(self._answer, id, methods, method, message.get("params"))
             case {"result": _} | {"error": _}:
                 if (answer := self._asked.get(id)) and not answer.done():  # else it came too late
                     answer.set_result(message)

@@ -12,7 +12,7 @@ from dsh_core import CompositionError, Context
 from dsh_llm.seam import Json
 from dsh_tools.seam import TOOLS
 
-from .jsonrpc import INVALID_PARAMS, RpcError
+from ..jsonrpc import INVALID_PARAMS, RpcError
 
 Wanted = tuple[str, Json]
 """The editor's name for a server, and its row's config."""

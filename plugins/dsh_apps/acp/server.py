@@ -2,43 +2,33 @@
 
 from __future__ import annotations
 
-import asyncio
-import logging
-import sys
-from argparse import ArgumentParser
 from collections import deque
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
 from uuid import uuid4
 
 import anyio
-from anyio.abc import TaskGroup
 
-from dsh_agent.seam import AGENTS, BEFORE_STEP, Turn
-from dsh_core import MAIN, Context, Generation, optional, plugin
+from dsh_agent.seam import AGENTS, Turn
+from dsh_core import MAIN, Context, optional, plugin
 from dsh_llm.seam import Json
 from dsh_sandbox.seam import POLICY
 from dsh_sessions.seam import SESSIONS
 from dsh_skills.seam import SKILLS
-from dsh_tools.seam import Caller
 
-from .acp_mcp import Mounts, ToolsOf
-from .acp_params import Listing, Opening, Prompt
-from .acp_session import Thread
-from .acp_updates import notice
-from .jsonrpc import INVALID_PARAMS, Handler, Peer, RpcError, stdio
+from ..jsonrpc import Handler, Peer, RpcError
+from ..serving import Connection, session_id
+from .mcp import Mounts, ToolsOf
+from .params import Listing, Opening, Prompt
+from .session import Thread
+from .updates import notice
 
 NOT_FOUND = -32002
 
 
-class Server(logging.Handler):
-    """One editor's connection. As a handler, it shows the editor the plugins' warnings."""
-
-    def __init__(self, ctx: Context, peer: Peer, tasks: TaskGroup) -> None:
-        super().__init__(logging.WARNING)
-        self._ctx, self._peer, self._tasks = ctx, peer, tasks
-        self._loop = asyncio.get_running_loop()
+class Server(Connection):
+    def __init__(self, ctx: Context, peer: Peer) -> None:
+        super().__init__(ctx, peer)
         self._threads: dict[str, Thread] = {}
         self._mounts = Mounts(ctx)
         self._unshown: deque[str] = deque(maxlen=20)
@@ -55,33 +45,26 @@ class Server(logging.Handler):
             "session/set_mode": self._set_mode,
             "session/close": self._close,
         }
-        logging.getLogger("dsh").addHandler(self)
         try:
             await self._peer.serve(methods)
             await anyio.sleep(0)  # a prompt that came with the last bytes has begun after this
         finally:
-            logging.getLogger("dsh").removeHandler(self)
             for thread in self._threads.values():
                 thread.cancel()
 
-    def emit(self, record: logging.LogRecord) -> None:
-        print(f"dsh: {self.format(record)}", file=sys.stderr)
-        self._loop.call_soon_threadsafe(self._warn, record.getMessage())
+    def serves(self, session_id: str) -> bool:
+        return session_id in self._threads
 
-    def _warn(self, text: str) -> None:
+    def follow(self, turn: Turn) -> None:
+        self._threads[turn.lineage[-1].agent.id].follow(turn.agent)
+
+    def warn(self, text: str) -> None:
         """Editors show updates only in a turn, so a warning between turns waits for the next."""
         busy = [thread for thread in self._threads.values() if thread.prompts]
         for thread in busy:
             thread.tell([notice(text)])
         if not busy:
             self._unshown.append(text)
-
-    async def before_step(self, caller: Caller) -> None:
-        turn = Turn.of(caller)
-        if thread := self._threads.get(turn.lineage[-1].agent.id):
-            if turn.parent and not turn.step:
-                thread.follow(turn.agent)
-            await self._peer.caught_up()
 
     async def _initialize(self, params: Json) -> Json:
         from importlib.metadata import version
@@ -103,7 +86,7 @@ class Server(logging.Handler):
         return {"sessionId": id, **await self._open(id, Opening.model_validate(params), create=True)}
 
     async def _load(self, params: Json, replay: bool) -> Json:
-        id, opening = _session_id(params), Opening.model_validate(params)
+        id, opening = session_id(params), Opening.model_validate(params)
         with self._ctx.lease() as gen:
             if not await gen[SESSIONS].find(id, opening.cwd):
                 raise RpcError(NOT_FOUND, f"There is no session {id!r}. `dsh sessions list --all` shows the ids.")
@@ -121,13 +104,15 @@ class Server(logging.Handler):
                 self._unshown.append(
                     f"The MCP server {server.name!r} was left out: dsh has no {server.type} transport."
                 )
+        if create:  # a refusal is to leave no session behind
+            await self._mounts.give(id, wanted)
         async with thread.agent(create) as agent:
             await self._mounts.give(id, wanted)
             self._unshown += agent.session.warnings
             self._threads[id] = thread
             if replay:
                 await thread.replay(agent)
-        self._tasks.start_soon(thread.offer_commands)  # after the response, from which the editor learns the id
+        self._peer.tasks.start_soon(thread.offer_commands)  # after the response, from which the editor learns the id
         return {"modes": thread.modes()}
 
     async def _list(self, params: Json) -> Json:
@@ -147,7 +132,7 @@ class Server(logging.Handler):
         }
 
     def _thread(self, params: Json) -> Thread:
-        if (id := _session_id(params)) not in self._threads:
+        if (id := session_id(params)) not in self._threads:
             raise RpcError(NOT_FOUND, f"Session {id!r} is not open. Send session/new or session/load first.")
         return self._threads[id]
 
@@ -169,28 +154,8 @@ class Server(logging.Handler):
         await self._mounts.give(thread.id, [])
 
 
-def _session_id(params: Json) -> str:
-    if not isinstance(id := params.get("sessionId"), str) or not id:
-        raise RpcError(INVALID_PARAMS, "sessionId must be a string that is not empty.")
-    return id
-
-
 @plugin(provides=[MAIN], uses=[AGENTS, SESSIONS, optional(POLICY), optional(SKILLS)])
 async def acp(ctx: Context) -> None:
     """Serve one editor on standard input and output."""
-    servers: list[Server] = await ctx.keep("acp-servers", list)  # a connection outlasts a reload of this row
-
-    async def before_step(gen: Generation, caller: Caller) -> None:
-        for server in servers:
-            await server.before_step(caller)
-
-    async def main(argv: Sequence[str]) -> int:
-        about = "Serve the Agent Client Protocol on standard input and output. An editor starts this."
-        ArgumentParser("dsh --profile acp", description=about).parse_args(argv)
-        async with anyio.create_task_group() as tasks, stdio() as peer:
-            servers.append(server := Server(ctx, peer, tasks))
-            await server.run()
-        return int(peer.overrun)
-
-    ctx.on(BEFORE_STEP, before_step)
-    ctx.provide(MAIN, main)
+    about = "Serve the Agent Client Protocol on standard input and output. An editor starts this."
+    await Server.mount(ctx, "acp", about)

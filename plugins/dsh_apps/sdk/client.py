@@ -2,37 +2,25 @@
 
 from __future__ import annotations
 
-import asyncio
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 
 from dsh_agent.seam import AgentEvent, Turn
 from dsh_approval.seam import Answer, ApprovalRequest, Question
-from dsh_llm.seam import (
-    Json,
-    ReasoningDelta,
-    TextDelta,
-    ToolCallDelta,
-)
+from dsh_llm.seam import Json, ReasoningDelta, TextDelta, ToolCallDelta
 from dsh_sessions.seam import LogEvent
 
-from .jsonrpc import Peer, RpcError
+from ..jsonrpc import Peer, RpcError
 
 _DELTAS = {TextDelta: "text", ReasoningDelta: "reasoning", ToolCallDelta: "tool-call"}
 
 
-class Client(logging.Handler):
+class Client:
     """The program at the other end, which is sent only what it has said that it understands."""
 
     def __init__(self, peer: Peer, capabilities: dict[str, bool]) -> None:
-        super().__init__(logging.WARNING)
         self.peer = peer
         self.wants = {name for name, wanted in capabilities.items() if wanted}
-        self._loop = asyncio.get_running_loop()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._loop.call_soon_threadsafe(self.peer.notify, "warning", {"message": record.getMessage()})
 
     def forward(self, id: str, event: AgentEvent) -> None:
         if isinstance(event, LogEvent):

@@ -15,14 +15,12 @@ from anyio.abc import TaskStatus
 
 from dsh_agent.seam import AGENTS, Agent, Options
 from dsh_core import Context
-from dsh_llm.seam import (
-    Message,
-)
+from dsh_llm.seam import Message
 from dsh_sandbox.seam import POLICY
 from dsh_sessions.seam import LogEvent, SessionError
 
-from .jsonrpc import FAILED, RpcError
-from .sdk_client import Client
+from ..jsonrpc import FAILED, RpcError
+from .client import Client
 
 MAX_QUEUED = 100
 

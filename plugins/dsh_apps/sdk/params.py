@@ -6,29 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
-from pydantic.alias_generators import to_camel
+from pydantic import AfterValidator, Field
 
 from dsh_agent.seam import Options
-from dsh_llm.seam import (
-    Effort,
-    Image,
-    Message,
-    Text,
-)
+from dsh_llm.seam import Effort, Message, Text
 from dsh_sandbox.seam import Mode
 
-from .jsonrpc import INVALID_PARAMS, RpcError
+from ..jsonrpc import INVALID_PARAMS, RpcError
+from ..serving import Params, image, not_blank
 
 
 def _folder(path: Path) -> Path:
     if not path.is_dir():
         raise ValueError(f"{path} is not a folder")
     return path.resolve()
-
-
-class Params(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, defer_build=True)
 
 
 class Settings(Params):
@@ -70,10 +61,5 @@ class Prompt(Params):
 
     @property
     def message(self) -> Message:
-        blocks = self.content_blocks
-        if any(block.type == "image" and not (block.data and block.mime_type.startswith("image/")) for block in blocks):
-            raise RpcError(INVALID_PARAMS, "An image block needs base64 data, and a mimeType such as image/png.")
-        content = [Image(b.mime_type, b.data) if b.type == "image" else Text(b.text) for b in blocks]
-        if not (content := [block for block in content if isinstance(block, Image) or block.text.strip()]):
-            raise RpcError(INVALID_PARAMS, "The prompt is empty. Give a text or an image block.")
-        return Message("user", tuple(content), kind="user")
+        blocks = (image(b.mime_type, b.data) if b.type == "image" else Text(b.text) for b in self.content_blocks)
+        return Message("user", tuple(not_blank(blocks)), kind="user")

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from argparse import ArgumentParser
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -15,27 +14,24 @@ from weakref import WeakValueDictionary
 import anyio
 from anyio.abc import TaskGroup
 
-from dsh_agent.seam import AGENTS, BEFORE_STEP, Agent, Options, Turn
-from dsh_core import MAIN, Context, Generation, optional, plugin
-from dsh_llm.seam import (
-    DEFAULT_MODEL,
-    ROUTES,
-    Json,
-    LlmError,
-)
+from dsh_agent.seam import AGENTS, Agent, Options, Turn
+from dsh_core import MAIN, Context, optional, plugin
+from dsh_llm.seam import DEFAULT_MODEL, ROUTES, Json, LlmError
 from dsh_sandbox.seam import POLICY
 from dsh_sessions.seam import SESSIONS, SessionInfo
-from dsh_tools.seam import Caller
 
-from .jsonrpc import FAILED, INVALID_PARAMS, INVALID_REQUEST, Handler, Peer, RpcError, stdio
-from .sdk_client import Client
-from .sdk_params import Initialize, Prompt, Settings
-from .sdk_session import Conversation
+from ..jsonrpc import FAILED, INVALID_PARAMS, INVALID_REQUEST, Handler, Peer, RpcError
+from ..serving import Connection, session_id
+from .client import Client
+from .params import Initialize, Prompt, Settings
+from .session import Conversation
 
 
-class Server:
-    def __init__(self, ctx: Context, peer: Peer, tasks: TaskGroup) -> None:
-        self._ctx, self._peer, self._tasks = ctx, peer, tasks
+class Server(Connection):
+    _tasks: TaskGroup
+
+    def __init__(self, ctx: Context, peer: Peer) -> None:
+        super().__init__(ctx, peer)
         self._client: Client | None = None
         self._defaults = Options()
         self._conversations: dict[str, Conversation] = {}
@@ -57,24 +53,25 @@ class Server:
             "session/working-directory/set": self._set_cwd,
             "shutdown": self._shutdown,
         }
-        try:
+        async with anyio.create_task_group() as self._tasks:
             await self._peer.serve(methods)
             async with self._starting:
                 pass
             for lock in list(self._locks.values()):  # what was asked before the end is still answered
                 async with lock:
                     pass
-        finally:
             self._tasks.cancel_scope.cancel()
-            if self._client:
-                logging.getLogger("dsh").removeHandler(self._client)
 
-    async def before_step(self, caller: Caller) -> None:
-        turn = Turn.of(caller)
-        if self._client and turn.lineage[-1].agent.id in self._conversations:
-            if turn.parent and not turn.step:
-                self._client.follow(turn, turn.parent.agent.id)
-            await self._peer.caught_up()
+    def serves(self, session_id: str) -> bool:
+        return session_id in self._conversations
+
+    def follow(self, turn: Turn) -> None:
+        assert self._client and turn.parent
+        self._client.follow(turn, turn.parent.agent.id)
+
+    def warn(self, text: str) -> None:
+        if self._client and "warnings" in self._client.wants:
+            self._peer.notify("warning", {"message": text})
 
     async def _initialize(self, params: Json) -> Json:
         given = Initialize.model_validate(params)
@@ -87,8 +84,6 @@ class Server:
                     edit.update("agent-pool", config=given.pool)
             self._client = client = Client(self._peer, given.capabilities)
             self._defaults = replace(defaults, answerer=client if "approvals" in client.wants else None)
-            if "warnings" in client.wants:
-                logging.getLogger("dsh").addHandler(client)
         return {
             "serverInfo": {"name": "deepseek-harness-sdk-runtime", "version": "0.0.1"},
             "extensions": {"name": "dsh-py", "version": 1},
@@ -112,9 +107,7 @@ class Server:
 
     @asynccontextmanager
     async def _in_order(self, params: Json) -> AsyncIterator[str]:
-        id = params.get("sessionId")
-        if not isinstance(id, str) or not id:
-            raise RpcError(INVALID_PARAMS, "sessionId must be a string that is not empty.")
+        id = session_id(params)
         async with self._starting:
             if not self._client:
                 raise RpcError(INVALID_REQUEST, "Send initialize first.")
@@ -229,19 +222,4 @@ def _in_a_turn(agent: Agent) -> bool:
 @plugin(provides=[MAIN], uses=[AGENTS, SESSIONS, DEFAULT_MODEL, optional(POLICY)])
 async def sdk(ctx: Context) -> None:
     """Serve one client on standard input and output."""
-    servers: list[Server] = await ctx.keep("sdk-servers", list)  # a connection outlasts a reload of this row
-
-    async def before_step(gen: Generation, caller: Caller) -> None:
-        for server in servers:
-            await server.before_step(caller)
-
-    async def main(argv: Sequence[str]) -> int:
-        about = "Serve JSON-RPC on standard input and output, one message a line."
-        ArgumentParser("dsh --profile sdk", description=about).parse_args(argv)
-        async with stdio() as peer, anyio.create_task_group() as tasks:
-            servers.append(server := Server(ctx, peer, tasks))
-            await server.run()
-        return int(peer.overrun)
-
-    ctx.on(BEFORE_STEP, before_step)
-    ctx.provide(MAIN, main)
+    await Server.mount(ctx, "sdk", "Serve JSON-RPC on standard input and output, one message a line.")

@@ -10,8 +10,8 @@ from pydantic import AfterValidator
 
 from dsh_llm.seam import Image, Json, Text
 
-from .jsonrpc import INVALID_PARAMS, RpcError
-from .sdk_params import Params
+from ..jsonrpc import INVALID_PARAMS, RpcError
+from ..serving import Params, image, not_blank
 
 
 def _folder(path: Path) -> Path:
@@ -74,25 +74,20 @@ class Content(Params):
                 return Text(f"@{_place(uri)}")
             case Content(resource=Resource(uri=uri, text=str(text))):
                 return Text(f"<attached from={_place(uri)!r}>\n{text}\n</attached>")
-            case (
-                Content(type="image", mime_type=kind, data=data) | Content(resource=Resource(mime_type=kind, blob=data))
-            ):
-                if data and kind and kind.startswith("image/"):
-                    return Image(kind, data)
-                if self.resource:
-                    return Text(f"@{_place(self.resource.uri)} (binary, not attached)")
-        needs = {"image": "data and an image mimeType", "resource_link": "a uri", "resource": "a resource"}
-        raise RpcError(INVALID_PARAMS, f"A block of type {self.type} needs {needs[self.type]}.")
+            case Content(type="image"):
+                return image(self.mime_type or "", self.data)
+            case Content(resource=Resource(mime_type=str(kind), blob=data)) if kind.startswith("image/"):
+                return image(kind, data)
+            case Content(resource=Resource(uri=uri)):
+                return Text(f"@{_place(uri)} (binary, not attached)")
+        raise RpcError(INVALID_PARAMS, f"A block of type {self.type} needs a uri.")
 
 
 class Prompt(Params):
     prompt: list[Content]
 
     def blocks(self) -> list[Text | Image]:
-        blocks = [block for block in map(Content.block, self.prompt) if isinstance(block, Image) or block.text.strip()]
-        if not blocks:
-            raise RpcError(INVALID_PARAMS, "The prompt is empty.")
-        return blocks
+        return not_blank(map(Content.block, self.prompt))
 
 
 def _place(uri: str) -> str:

@@ -18,8 +18,8 @@ from dsh_sessions.seam import LogEvent
 from dsh_skills.seam import SKILLS, Skill
 from dsh_tools.seam import TOOLS
 
-from .acp_updates import Updates, chunk
-from .jsonrpc import FAILED, INVALID_PARAMS, Peer, RpcError
+from ..jsonrpc import FAILED, INVALID_PARAMS, Peer, RpcError
+from .updates import Updates, chunk
 
 _MODES = {
     "plan": ("Plan", "Look and plan, and change nothing until you approve"),

@@ -1,0 +1,1 @@
+"""The SDK server: DSH's JSON-RPC protocol, for programs."""
