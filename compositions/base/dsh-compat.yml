@@ -86,11 +86,13 @@
         providers.*.compat.chatTemplateKwargs, providers.*.compat.requiresThinkingAsText,
         providers.*.compat.supportsCacheControlOnTools, providers.*.compat.supportsEagerToolInputStreaming,
         providers.*.compat.supportsFinishReason, providers.*.compat.supportsLongCacheRetention,
-        providers.*.compat.supportsMaxOutputTokens, providers.*.compat.supportsStrictMode,
+        providers.*.compat.supportsMaxOutputTokens,
         providers.*.compat.supportsStrictTools, providers.*.compat.supportsThinkingTokenBudget,
         providers.*.compat.thinkingTokenBudgetField, providers.*.compat.vllmPriority,
         providers.*.maxRequestImageBytes, providers.*.requestImageMaxBytes, providers.*.requestImagePixelBudget,
-        providers.*.websocketConnectTimeoutMs,
+        providers.*.websocketConnectTimeoutMs, providers.*.transport=websocket*,
+        providers.*.thinkingFormat=ant-ling, providers.*.thinkingFormat=baseten,
+        providers.*.thinkingFormat=chat-template, providers.*.thinkingFormat=string-thinking,
       ]
       plan-mode: [section]
       session-persistence-jsonl: [listConcurrency]
@@ -107,7 +109,9 @@
       ]
       tool-jobs: [completionDelivery, maxConsecutiveWakes, maxWaitTimeoutMs, waitTimeoutMs]
       tool-skill: [catalogDescriptionMaxLength]
-      tool-subagent: [agentOptions, agentPreset, allowedAgentPresets, modelSelectionSettings, provider]
+      tool-subagent: [
+        agentOptions, agentPreset, allowedAgentPresets, maxDepth=provider-managed, modelSelectionSettings, provider,
+      ]
       tool-todo: [allowParallelInProgress]
       tool-web: [
         fetch, fetchMaxOutputChars, fetchTimeoutMs, search, searchMaxQueries, searchMaxResults, searchTimeoutMs,
@@ -126,3 +130,17 @@
       tool-web.search: *deny
       tool-subagent.agentPreset: &tools Remove the key, and name the subagent's tools under `tools`.
       tool-subagent.allowedAgentPresets: *tools
+      subagent.maxDepth: Remove the key, and disable the row `tool-subagent`.
+      web.fetchProvider: *deny
+      web.searchProvider: *deny
+      agent-preset-registry.default: &rows Remove the key, and disable the rows of the tools that the preset lacks.
+      agent-preset-registry.selectedDefault: *rows
+      preset-standard.plugins: *rows
+
+    harmless: [
+      "subagent.maxDepth=[1-9]*", web.fetchProvider=http, web.searchProvider=deepseek-official,
+      agent-preset-registry.*=standard, agent-preset-registry.*=ptc, agent-preset-registry.*=cordis,
+    ]
+
+    implied:
+      sandbox-policy.mode=read-only: [workspaceRoot]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 
 _USAGE = """\
 dsh [TASK]
        dsh COMMAND [options] [its arguments]
        dsh --profile NAME|FILE [options] [its arguments]"""
+OPTIONS = ("--profile", "--patch", "--watch", "--dump-config", "--version", "-V")
 _TOOLS = {
     "check": "find every error in a composition, starting nothing",
     "tree": "draw the rows, and what each provides and needs",
@@ -28,6 +30,7 @@ class Launch(argparse.Namespace):
     json: bool = False
     mermaid: bool = False
     name: str
+    names: list[str]
 
     @property
     def layers(self) -> list[str]:
@@ -50,23 +53,32 @@ def parse(words: list[str]) -> Launch:
         if words[0] in _installed():
             own += ["--profile", words.pop(0), *_take_options(words)]
             launch = _parser().parse_args(own, Launch())
+    _refuse_lookalike(launch.profile, words)
     if launch.profile is None:
         launch.profile = "chat" if all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)) else "headless"
     launch.arguments = words
     return launch
 
 
+def _refuse_lookalike(profile: str | None, words: list[str]) -> None:
+    """A composition that was taken for a task would run with none of its restrictions."""
+    from .._home import home
+
+    word = profile or (words[0] if words else "")
+    patch = os.path.join(home(), "profiles", word, "cordis.patch.yml")
+    if os.path.basename(word) == word and os.path.isfile(patch) and word not in _installed():
+        fix = f"{word!r} is not installed, but has a patch. To apply that, write: dsh headless --patch {patch}"
+    elif profile is None and word.lower().endswith((".yml", ".yaml")) and os.path.isfile(word):
+        fix = f"to run this file, write: dsh --profile {word}"
+    else:
+        return
+    _parser().error(fix + ("" if profile else "\nIf this is a task, put it all in quotes."))
+
+
 def _take_options(words: list[str]) -> list[str]:
     """Remove the launcher's options from the front of *words*."""
     taken: list[str] = []
-    while words and words[0].partition("=")[0] in (
-        "--profile",
-        "--patch",
-        "--watch",
-        "--dump-config",
-        "--version",
-        "-V",
-    ):
+    while words and words[0].partition("=")[0] in OPTIONS:
         count = 2 if words[0] in ("--profile", "--patch") else 1
         taken += words[:count]
         del words[:count]
@@ -82,8 +94,6 @@ def _layer_options(parser: argparse.ArgumentParser) -> None:
 
 def _patch(text: str) -> str:
     """A patch is a file if there is one by that name, whatever its ending."""
-    import os.path
-
     return os.path.join(".", text) if os.path.isfile(text) else text
 
 
@@ -113,6 +123,8 @@ def _tool_parser(tool: str) -> argparse.ArgumentParser:
         formats.add_argument("--json", action="store_true", help="print JSON")
         if tool == "tree":
             formats.add_argument("--mermaid", action="store_true", help="print a Mermaid flowchart")
+    if tool == "plugins":
+        parser.add_argument("names", nargs="*", metavar="NAME", help="only these, with each nested field explained")
     if tool == "new-plugin":
         parser.add_argument("name", metavar="NAME", help="the plugin's name, and that of its new folder")
     return parser

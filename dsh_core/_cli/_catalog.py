@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, redirect_stdout
 from typing import Any
 
 from .._code import Code
 from .._code.entry_points import COMPOSITIONS, PLUGINS, installed
-from .._errors import CompositionError
+from .._errors import CompositionError, Problem, suggest
 from .._plugin import Plugin
 from .._row import Row
 
 
-def load() -> dict[str, Plugin | str]:
-    """Each installed plugin by name, or why it does not load."""
+def load(names: Sequence[str] = ()) -> dict[str, Plugin | str]:
+    """Each of the installed plugins, or of *names*, or why it does not load."""
+    known = sorted(installed(PLUGINS))
+    for name in names:
+        if name not in known:
+            fix = suggest(name, known) or " dsh tree shows each row's plugin. If this is a task, put it all in quotes."
+            raise CompositionError([Problem(f"no plugin named {name!r} is installed.{fix}")])
     with closing(Code(False)) as code:
-        return {name: _resolved(code, Row(name, name)) for name in sorted(installed(PLUGINS))}
+        return {name: _resolved(code, Row(name, name)) for name in names or known}
 
 
 def _resolved(code: Code, row: Row) -> Plugin | str:
@@ -50,7 +55,7 @@ def summary(name: str, plugin: Plugin | str) -> dict[str, Any]:
     return {**facts, "about": about, **needs, "config": _config(plugin)}
 
 
-def text(plugins: Sequence[Mapping[str, Any]]) -> str:
+def text(plugins: Sequence[Mapping[str, Any]], detail: bool) -> str:
     lines = []
     for plugin in plugins:
         lines.append(f"{plugin['name']}  ({plugin['package']} {plugin['version']})")
@@ -59,12 +64,26 @@ def text(plugins: Sequence[Mapping[str, Any]]) -> str:
             continue
         lines += [f"    {plugin['about']}"] * bool(plugin["about"])
         lines += [f"    {key} {', '.join(plugin[key])}" for key in ("provides", "inject", "uses") if plugin[key]]
-        config = plugin["config"]
-        for key, field in config.get("properties", {}).items():
-            default = f" = {json.dumps(field['default'])}" if field.get("default") is not None else ""
-            required = ", required" * (key in config.get("required", ()))
-            lines.append(f"    config.{key}: {_type(field)}{required}{default}")
+        lines += _fields(plugin["config"], "config", plugin["config"].get("$defs", {}), detail)
     return "\n".join(lines) or "(no plugins are installed)"
+
+
+def _fields(schema: Any, path: str, models: Mapping[str, Any], detail: bool) -> Iterator[str]:
+    """A line for each field. *models* loses each one on the way down, so that a recursive one ends."""
+    if not isinstance(schema, dict):
+        return
+    if name := schema.get("$ref", "").rpartition("/")[2]:
+        schema, models = models.get(name, {}), {**models, name: {}}
+    for choice in schema.get("anyOf", ()):
+        yield from _fields(choice, path, models, detail)
+    yield from _fields(schema.get("items") or schema.get("additionalProperties"), f"{path}.*", models, detail)
+    for key, field in schema.get("properties", {}).items():
+        default = f" = {json.dumps(field['default'])}" if field.get("default") is not None else ""
+        required = ", required" * (key in schema.get("required", ()))
+        about = f"  # {field['description']}" if detail and "description" in field else ""
+        yield f"    {path}.{key}: {_type(field)}{required}{default}{about}"
+        if detail:
+            yield from _fields(field, f"{path}.{key}", models, detail)
 
 
 def _type(field: Mapping[str, Any]) -> str:

@@ -47,9 +47,10 @@ def text(rows: Sequence[RowInfo]) -> str:
 
 
 def _short(where: str) -> str:
-    """Relative to the working folder if inside it, and otherwise the last two parts of the path."""
+    """Relative to the working folder if the user's own and inside it, and otherwise the last two parts of the path."""
     here = os.path.join(os.getcwd(), "")
-    return where.removeprefix(here) if where.startswith(here) else os.sep.join(["...", *where.split(os.sep)[-2:]])
+    own = where.startswith(here) and "site-packages" not in where
+    return where.removeprefix(here) if own else os.sep.join(["...", *where.split(os.sep)[-2:]])
 
 
 def as_json(rows: Sequence[RowInfo]) -> str:

@@ -61,8 +61,9 @@ def dump_config(launch: Launch) -> int:
 
 
 def plugins(launch: Launch) -> int:
-    found = [_catalog.summary(name, loaded) for name, loaded in _catalog.load().items()]
-    print(json.dumps({"version": 1, "plugins": found}, indent=2) if launch.json else _catalog.text(found))
+    found = [_catalog.summary(name, loaded) for name, loaded in _catalog.load(launch.names).items()]
+    text = _catalog.text(found, bool(launch.names))
+    print(json.dumps({"version": 1, "plugins": found}, indent=2) if launch.json else text)
     return 0
 
 

@@ -22,9 +22,13 @@ class Compat:
     switches: dict[str, str] = field(default_factory=dict)
     """For a row that we lack, the row of ours that is disabled when it is."""
     keys: dict[str, list[str]] = field(default_factory=dict)
-    """By our plugin's name, the dotted config paths that are dropped with a warning. `*` is any steps."""
+    """By our plugin's name, each `path` or `path=VALUE` that is dropped with a warning. `*` is any steps."""
     restrictions: dict[str, str] = field(default_factory=dict)
     """What to do instead, for each row, plugin or `plugin.path` above that it would be unsafe to skip."""
+    harmless: list[str] = field(default_factory=list)
+    """Each `plugin.path=VALUE` at which such a key restricts nothing. The value is a glob."""
+    implied: dict[str, list[str]] = field(default_factory=dict)
+    """`plugin.key=VALUE`, which the product applies when a patch sets none but the keys listed."""
 
     def extend(self, item: Value) -> None:
         names = [each.name for each in fields(self)]
@@ -34,7 +38,7 @@ class Compat:
             old = getattr(self, key)
             value.expect(type(old), f"`{key}`", KINDS[type(old)])
             for inner in value.data.values() if isinstance(old, dict) else value.data if isinstance(old, list) else ():
-                for text in inner.expect(list, "each entry", "a list") if key == "keys" else [inner]:
+                for text in inner.expect(list, "each entry", "a list") if key in ("keys", "implied") else [inner]:
                     text.expect(str, "each entry", "text")
             new = value.plain((), {}, [])
             setattr(self, key, old | new if isinstance(old, dict) else old + new if isinstance(old, list) else new)
@@ -57,16 +61,32 @@ class Compat:
             return at.problem(f"{cause} {self.restrictions[name]}"), True
         return at.problem(f"{self.product}'s {what} does not exist here, and is ignored."), False
 
+    def binds(self, name: str, value: Value) -> bool:
+        """Whether the key *name* restricts anything with this value. One that is `true` only switches something on."""
+        harmless = value.data is True or any(fnmatchcase(f"{name}={value.data}", each) for each in self.harmless)
+        return name in self.restrictions and not harmless
+
+    def completed(self, plugin: str, config: Value, say: Callable[[Problem, bool], None]) -> Value:
+        """A patch's *config*, with the value that the product would give to a key that it leaves out."""
+        for rule, theirs in self.implied.items():
+            target, _, data = rule.partition("=")
+            name, _, key = target.partition(".")
+            if name == plugin and isinstance(config.data, dict) and config.data.keys() <= {*theirs}:
+                cause = f"as in {self.product}, this config means `{key}: {data}`. To choose, set `{key}` beside it."
+                say(config.problem(cause), False)
+                config = config._replace(data={**config.data, key: Value(data, config.mark)})
+        return config
+
     def pruned(self, id: str, plugin: str, config: Value, say: Callable[[Problem, bool], None]) -> Value:
-        """*config* without the keys that we lack. One that is `true` switches something on, and restricts nothing."""
+        """*config* without the keys that we lack."""
         patterns = self.keys.get(plugin, ())
 
         def kept(path: str, value: Value) -> bool:
             for pattern in patterns:
-                if path.endswith(pattern.rpartition("*")[2]) and fnmatchcase(path, pattern):
-                    say(
-                        *self.skip(f"{plugin}.{pattern}", f"key config.{path} of {id!r}", value, value.data is not True)
-                    )
+                written = f"{path}={value.data}" if "=" in pattern and isinstance(value.data, str) else path
+                if written.endswith(pattern.rpartition("*")[2]) and fnmatchcase(written, pattern):
+                    name = f"{plugin}.{pattern}"
+                    say(*self.skip(name, f"key config.{written} of {id!r}", value, self.binds(name, value)))
                     return False
             return True
 

@@ -268,6 +268,8 @@ class Composer:
             raise item.error(f"{id!r} {cause}. Use another id.")
         if not draft.parent or parent not in (self._root, draft.parent):
             self._move(draft, parent, item)
+        if "config" in keys and keys["config"].mark and not keys["config"].replace:
+            keys["config"] = self._compat.completed(str(draft.name), keys["config"], self._say)
         self._set(draft, keys)
 
     def _set(self, draft: Draft, keys: Mapping[str, Value]) -> None:
@@ -322,14 +324,16 @@ class Composer:
         draft.parent, parent.members[draft.id] = parent, draft
 
     def _skip(self, name: str, what: str, item: Value) -> None:
-        off = "disabled" in item.data and item.data["disabled"].data is True
-        if off and (ours := self._drafts.get(self._compat.switches.get(name, ""))):
-            ours.set("disabled", item.data["disabled"])
-            self._say(
-                item.problem(f"{self._compat.product}'s {what} is part of {ours.id!r} here, which is disabled."), False
-            )
-        else:
-            self._say(*self._compat.skip(name, what, item, not off))
+        compat, switch, config = self._compat, item.data.get("disabled", Value(False)), item.data.get("config")
+        off = switch.data is True
+        if switch.data is not False and (ours := self._drafts.get(compat.switches.get(name, ""))):
+            ours.set("disabled", switch)
+            self._say(item.problem(f"{compat.product}'s {what} is part of {ours.id!r} here, which is disabled."), False)
+            return
+        self._say(*compat.skip(name, what, item, not off))
+        for key, value in config.data.items() if config and isinstance(config.data, dict) and not off else ():
+            if compat.binds(f"{name}.{key}", value):
+                self._say(*compat.skip(f"{name}.{key}", f"key config.{key} of the {what}", value, True))
 
     def _unknown(self, id: str, item: Value) -> None:
         if self._incomplete:

@@ -20,7 +20,7 @@ _ZSTD = b"\x28\xb5\x2f\xfd"
 _DSH_VERSION = 4
 _DSH_NAME = re.compile(r"session(?:\.v(\d+))?\.jsonl(?:\.zstd)?")
 _MESSAGES = {"system/message", "developer/message", "user/message", "assistant/message", "tool/result"}
-_SAME_IN_DSH = re.compile(r"(turn|step)/(start|end)|tool/call|session/title|todo/write|plan/mode")
+_SAME_IN_DSH = re.compile(r"(turn|step)/(start|end)|tool/call|session/title|todo/write|(plan|sandbox)/mode")
 # A file from elsewhere must not bring permissions with it.
 _GRANTS = ("approval/", "sandbox/", "permission/")
 
@@ -56,6 +56,9 @@ def read(path: Path, warn: Warn) -> tuple[SessionInfo, list[LogEvent]]:
         warn(note)
     if contents.damage and not contents.events:
         raise SessionError(f"{path} has no event that can be read, so nothing was imported.")
+    modes = [event.data.get("mode") for event in contents.events if event.type == "sandbox/mode"]
+    if modes[-1:] == ["read-only"]:
+        warn(f"Session {info.id!r} was read-only, which is not imported. Resume it with --sandbox read-only.")
     return info, [_left_out(event) if event.type.startswith(_GRANTS) else event for event in contents.events]
 
 

@@ -97,6 +97,10 @@ HOOKS = {"id": "hooks", "name": "@deepseek-ai/dsh-hooks-claude-code", "config": 
         ({"insert": [HOOKS]}, "could loosen a restriction"),
         ({"id": "tool-bash", "config": {"enableRunInBackground": False}}, "could loosen a restriction"),
         ({"id": "tool-bash", "config": {"enableRunInBakground": False}}, "'tool-bash'"),
+        ({"id": "subagent", "config": {"maxDepth": 0}}, "could loosen a restriction"),
+        ({"id": "web", "config": {"searchProvider": "in-house"}}, "could loosen a restriction"),
+        ({"id": "agent-preset-registry", "config": {"selectedDefault": "minimal"}}, "could loosen a restriction"),
+        ({"id": "llm-pi-ai", "config": {"providers": {"openai": {"transport": "wesbocket"}}}}, "transport"),
         ({"id": "llm-pi-ia", "config": {}}, "Did you mean 'llm-pi-ai'"),
         ({"id": "notes", "name": "@deepseek-ai/dsh-mcp-clinet"}, "Did you mean 'mcp-client'"),
     ],
@@ -109,6 +113,41 @@ async def test_a_restriction_or_a_typo_is_an_error(item, expected):
 async def test_a_restriction_that_is_not_in_force_only_warns():
     background = {"id": "tool-bash", "config": {"enableRunInBackground": True}}
     assert len((await load([{"insert": [{**HOOKS, "disabled": True}]}, background]))[1]) == 2
+
+
+async def test_a_value_that_we_lack_or_that_restricts_nothing_only_warns():
+    theirs = {"transport": "websocket-cached", "compat": {"thinkingFormat": "baseten"}}
+    ours = {"transport": "sse", "compat": {"thinkingFormat": "zai"}}
+    rows, warnings = await load(
+        [
+            {"id": "llm-pi-ai", "config": {"providers": {"openai": theirs, "zai": ours}}},
+            {"id": "subagent", "config": {"maxDepth": 3}},
+            {"id": "agent-preset-registry", "config": {"selectedDefault": "standard"}},
+        ]
+    )
+    assert rows["llm-providers"].config["providers"] == {"openai": {"compat": {}}, "zai": ours}
+    assert len(warnings) == 4 and "transport=websocket-cached" in "".join(warnings)
+
+
+async def test_a_switch_that_cannot_be_worked_out_is_not_taken_as_on(home):
+    (home / "cordis.patch.yml").write_text("- id: web-fetch-http\n  disabled: !!js ctx.offline\n")
+    with pytest.raises(CompositionError, match=r"cordis.patch.yml:2: .*not one of the forms"):
+        await load()
+
+
+@pytest.mark.parametrize(
+    ("config", "mode"),
+    [
+        ("{workspaceRoot: .}", "read-only"),
+        ("{}", "read-only"),
+        ("{workspaceRoot: ., mode: workspace-write}", "workspace-write"),
+        ("{network: false}", None),
+    ],
+)
+async def test_a_sandbox_patch_in_dshs_form_with_no_mode_is_read_only_as_it_is_there(home, config, mode):
+    (home / "cordis.patch.yml").write_text(f"- {{id: sandbox-policy, config: {config}}}")
+    rows, warnings = await load()
+    assert (rows["sandbox-policy"].config["mode"], len(warnings)) == (mode, int(mode == "read-only"))
 
 
 async def test_the_lists_match_the_plugins():
