@@ -11,8 +11,8 @@ from time import monotonic
 from common import WORKERS, Figure, node, python
 
 METHOD = """
-Each figure is the median of five fresh processes, or one where that takes over five seconds. A peer is stopped
-after 60 s. Every plugin provides a service, adds a listener and registers an effect; in a chain it also injects
+Each figure is the median of five fresh processes, or one where that takes over five seconds. A peer's mount is
+stopped after 60 s. Every plugin provides a service, adds a listener and registers an effect; in a chain it also injects
 the one before. Replacing includes disposing of the old instance. The look-up for the peers is an injected service
 read from a plugin's context. pluggy's waterfall is ten hook wrappers around one implementation. Both watchers run
 on their default settings, which for cordis include a 100 ms debounce.
@@ -34,7 +34,8 @@ def seconds(who: str, job: str, count: int) -> float:
     while len(times) < 5 and (len(times) != 1 or monotonic() - began < 5):
         with tempfile.TemporaryDirectory() as folder:
             try:
-                output = subprocess.check_output([*command, job, str(count)], cwd=folder, timeout=LIMIT)
+                limit = LIMIT if job in ("mount", "chain") else None  # the others mount first, untimed
+                output = subprocess.check_output([*command, job, str(count)], cwd=folder, timeout=limit)
             except subprocess.TimeoutExpired:
                 return LIMIT
         times.append(float(output.split()[-1]))
@@ -53,7 +54,7 @@ def figures() -> Iterator[Figure]:
         ("Lease, look up, release", "µs", "lookup", 10, 1),
     ]:
         yield beside(work, unit, job, count, "cordis", target)
-        if job != "replace" or seconds("cordis-python", job, count) != LIMIT:
+        if job != "replace":
             yield beside(work, unit, job, count, "cordis-python", None)
     for work, job in [("Mount 10,000 plugins", "mount"), ("Mount a chain 10,000 deep", "chain")]:
         yield beside(work, "ms", job, 10_000, "cordis", None)

@@ -13,6 +13,11 @@ from common import WORKERS, Figure, node, python
 from workers.llm_server import deltas
 
 METHOD = """
+Each client is one warmed-up process that streams from the same loopback server, through its public streaming call; for
+dsh that is the whole seam, with projection, retry and assembly. The figure is the client's CPU time, the median of
+three alternating rounds, and every answer is checked by hash. A burst is 3,000 deltas in one write. One at a time is
+1,000 deltas 1 ms apart, so it also holds the cost of waking for each. The tool argument comes in 100-byte deltas. Each
+of the 500 streams has 50 deltas, 20 ms apart. The peers are pi-ai 1.10.0 and LiteLLM 1.114.2.
 """
 APIS = {"openai-completions": "chat completions", "anthropic-messages": "Messages"}
 TARGETS = {"pi-ai": 0.6, "LiteLLM": 0.05}
