@@ -14,12 +14,13 @@ from pathlib import Path
 
 import anyio
 
-from dsh_agent.seam import AGENTS, Options, TurnResult
+from dsh_agent.seam import AGENTS, Options
 from dsh_core import MAIN, Context, plugin
 from dsh_sandbox.seam import MODES
 from dsh_sessions.seam import SessionError
 
 from .headless_output import JsonOutput, Output
+from .words import ENDINGS
 
 INPUT_BYTES = 10_000_000
 PIPE_SECONDS = 0.25
@@ -66,17 +67,8 @@ async def _main(ctx: Context, argv: Sequence[str]) -> int:
         finally:
             output.end()
     if result.reason != "completed":
-        output.note(_explain(result))
+        output.note(f"{result.error.code}: {result.error}" if result.error else ENDINGS[result.reason])
     return int(result.reason != "completed")
-
-
-def _explain(result: TurnResult) -> str:
-    if result.error:
-        return f"{result.error.code}: {result.error}"
-    return {
-        "max-tokens": "the answer reached the model's output limit. Raise maxTokens, or resume the session.",
-        "blocked": "the provider's content filter stopped the answer.",
-    }.get(result.reason, "the turn was aborted.")
 
 
 async def _task(words: Sequence[str], output: Output) -> str:

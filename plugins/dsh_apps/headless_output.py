@@ -12,7 +12,7 @@ from dsh_agent.seam import AgentEvent
 from dsh_llm.seam import Message, Reasoning, ReasoningDelta, Text, TextDelta
 from dsh_sessions.seam import LogEvent
 
-from .escapes import as_text
+from .words import as_text
 
 STRING_BYTES = 8 * 1024
 EVENT_BYTES = 32 * 1024

@@ -19,8 +19,6 @@ from anyio.abc import TaskGroup
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
-__all__ = ["FAILED", "INVALID_PARAMS", "INVALID_REQUEST", "Handler", "Peer", "RpcError", "stdio"]
-
 NOT_JSON, INVALID_REQUEST, NO_SUCH_METHOD, INVALID_PARAMS, FAILED = -32700, -32600, -32601, -32602, -32603
 MAX_FRAME = 32 << 20
 BEHIND = 1 << 20

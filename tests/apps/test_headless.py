@@ -150,7 +150,7 @@ def test_a_reader_that_leaves_ends_the_turn_quietly(command, model):
         gate.wait()
         process.stdout.close()
         gate.open()
-        assert process.stderr.read() == b"dsh: the turn was aborted.\n"
+        assert process.stderr.read() == b"dsh: Stopped.\n"
 
 
 def test_a_terminal_gets_live_text_with_its_escape_codes_spelled_out(command, model):

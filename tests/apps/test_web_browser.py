@@ -237,11 +237,13 @@ def test_edits_appear_in_the_inspector_while_an_answer_streams(page, visit, mode
 
     save(STYLE.replace("brief", "kind"))
     expect(entries.filter(has_text=re.compile(r"restarted.*style"))).to_be_visible()
-    expect(oldest).to_contain_text("An answer is still streaming on it in Talk")
+    expect(oldest).to_contain_text("An answer still streams on this generation: Talk")
     expect(oldest).to_contain_text(re.compile("agent-loop .* keeps the old .*style"))
     save(STYLE.replace("ctx.contribute", "ctx.contribut"))
     expect(entries.first).to_contain_text(re.compile(r'Edit refused.*contribut.*"style\.py", line 6', re.DOTALL))
-    expect(page.get_by_role("status")).to_contain_text("edit refused")
+    page.set_viewport_size({"width": 360, "height": 700})
+    expect(page.get_by_role("status").get_by_role("link", name="edit refused")).to_be_in_viewport(ratio=1)
+    expect(entries.first).to_be_in_viewport()
 
     gate.open()
     expect(oldest).not_to_contain_text("draining")

@@ -151,7 +151,15 @@ async def test_a_slash_names_a_skill(page, model, home):
     model.will("Sorted.")
     assert (await page.ask("choices"))["result"]["skills"] == {"tidy": "Tidy up"}
     await turn(page, "/tidy a.py")
-    assert any("Sort the imports." in text and text.endswith("a.py") for text in model.requests[0].texts())
+    assert any(text.startswith("/tidy a.py") and "Sort the imports." in text for text in model.requests[0].texts())
+    assert [item["text"] for item in page.of("user")] == ["/tidy a.py"]
+    assert "Sort the imports." in page.of("context")[0]["text"]
+
+
+async def test_a_command_that_exits_with_an_error_is_marked_as_failed(page, model):
+    model.will(call("bash", command="true"), call("bash", command="exit 3"), "Done.")
+    await turn(page, "Go")
+    assert [item["failed"] for item in page.of("result")] == [False, True]
 
 
 async def test_bad_requests_are_explained_and_store_nothing(page):

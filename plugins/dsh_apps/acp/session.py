@@ -15,10 +15,11 @@ from dsh_core import Context
 from dsh_llm.seam import Image, Json, LlmError, Text
 from dsh_sandbox.seam import MODES, POLICY
 from dsh_sessions.seam import LogEvent
-from dsh_skills.seam import SKILLS, Skill
+from dsh_skills.seam import Skill
 from dsh_tools.seam import TOOLS
 
 from ..jsonrpc import FAILED, INVALID_PARAMS, Peer, RpcError
+from ..skills import invocable, using
 from .updates import Updates, chunk
 
 _MODES = {
@@ -88,7 +89,7 @@ class Thread:
                 self.tell([chunk("agent_message", "Compacted." if await agent.compact() else "Nothing to compact.")])
                 return {"stopReason": "end_turn"}
             if skill := (await self._skills()).get(name[1:]):
-                blocks = [Text(skill.render()), *map(Text, rest), *blocks[1:]]
+                blocks = [*using(skill, "".join(rest)), *blocks[1:]]
         updates = self._updates[self.id]
         if context := agent.session.last("request/context"):
             updates.window = context.data.get("contextWindow", 0)
@@ -129,7 +130,7 @@ class Thread:
         return None
 
     async def offer_commands(self) -> None:
-        skills = (await self._skills()).values()
+        skills = [skill for skill in (await self._skills()).values() if skill.name != "compact"]
         commands = [
             {"name": "compact", "description": "Summarise the older history now"},
             *({"name": s.name, "description": s.description, "input": {"hint": "details"}} for s in skills),
@@ -158,8 +159,7 @@ class Thread:
 
     async def _skills(self) -> Mapping[str, Skill]:
         with self._ctx.lease() as gen:
-            found = await skills.list(gen, self.options.cwd) if (skills := gen.get(SKILLS)) else {}
-        return {name: skill for name, skill in found.items() if skill.user_invocable and name != "compact"}
+            return await invocable(gen, self.options.cwd)
 
     def _kind_of(self, name: str) -> str:
         with self._ctx.lease() as gen:

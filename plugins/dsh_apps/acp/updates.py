@@ -15,8 +15,7 @@ from dsh_approval.seam import ApprovalRequest
 from dsh_llm.seam import Block, Image, Json, Message, Reasoning, ReasoningDelta, Text, TextDelta, Usage
 from dsh_sessions.seam import LogEvent
 
-_SUBJECTS = ("command", "pattern", "file_path", "path", "url", "description", "name")
-"""The arguments that say most about a call, best first."""
+from ..words import SUBJECTS
 
 
 def chunk(kind: str, text: str) -> Json:
@@ -123,7 +122,7 @@ class Updates:
 
     def _describe(self, id: str, name: str, arguments: object) -> dict[str, Any]:
         given = arguments if isinstance(arguments, dict) else {}
-        subject = next((given[key] for key in _SUBJECTS if isinstance(given.get(key), str)), "")
+        subject = next((given[key] for key in SUBJECTS if isinstance(given.get(key), str)), "")
         title = " ".join(f"{name} {subject[:1000]}".split())
         call = {"toolCallId": id, "title": title if len(title) <= 200 else f"{title[:200]}…", "rawInput": arguments}
         call["kind"] = "switch_mode" if name == "exit_plan_mode" else self._kind_of(name)

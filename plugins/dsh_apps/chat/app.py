@@ -15,7 +15,7 @@ from dsh_core import MAIN, REPORT, Context, Report, plugin
 from dsh_sandbox.seam import MODES
 from dsh_sessions.seam import SessionError
 
-from ..escapes import as_text
+from ..words import as_text
 
 
 class Config(BaseModel):

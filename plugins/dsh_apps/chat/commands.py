@@ -14,7 +14,7 @@ from dsh_sandbox.seam import APPROVE_RELOAD
 from dsh_sessions.seam import SESSIONS, Session
 
 from ..seam import COMMANDS, Chat, Command, CommandError
-from .lookup import skills_in
+from ..skills import skills_in
 
 _KEYS = (
     ("Enter", "Send. During a turn, the message steers it"),
@@ -122,7 +122,7 @@ async def _plan(chat: Chat, gen: Generation, task: str) -> str:
 
 
 async def _list_skills(chat: Chat, gen: Generation, argument: str) -> None:
-    if skills := await skills_in(gen, chat.options.cwd):
+    if skills := (await skills_in(gen, chat.options.cwd)).values():
         chat.table((f"/{s.name}" if s.user_invocable else f"{s.name} (model only)", s.description) for s in skills)
     else:
         chat.show("There are no skills. One is a file such as .agents/skills/NAME/SKILL.md.")

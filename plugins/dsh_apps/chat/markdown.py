@@ -16,7 +16,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.markdown import CodeBlock, Heading, Markdown
 from rich.syntax import Syntax
 
-from ..escapes import as_text
+from ..words import as_text
 from .paint import paint, plain
 
 OPEN_LINES = 16

@@ -11,7 +11,7 @@ from rich.segment import Segment
 from rich.text import Text
 from rich.theme import Theme
 
-from ..escapes import as_text
+from ..words import as_text
 
 _THEME = Theme({"markdown.code": "cyan", "markdown.code_block": "none"})
 

@@ -15,6 +15,7 @@ from dsh_llm.seam import BlockStart, Json, Message, ReasoningDelta, TextDelta, T
 from dsh_llm.seam import Text as TextBlock
 from dsh_sessions.seam import LogEvent, Session
 
+from ..words import ENDINGS, SUBJECTS
 from .markdown import Stream
 from .paint import one_line, paint, plain
 from .screen import Screen
@@ -24,15 +25,9 @@ DIFF_LINES = 200
 ECHO_LINES = 20
 REPLAYED = 30
 _THOUGHT = "dim italic"
-_SUBJECTS = ("command", "pattern", "file_path", "path", "url", "description", "name")
 _DIFF = {"+": "green", "-": "red", "@": "cyan"}
 _TODO = {"completed": ("✓", "dim"), "in_progress": ("›", "bold"), "pending": ("·", "")}
 _DECISIONS = {"allowed-once": "Allowed.", "allowed-session": "Allowed for this session.", "rejected": "Refused."}
-_ENDINGS = {
-    "aborted": "Stopped.",
-    "max-tokens": "The answer reached the model's output limit. Ask it to go on, or raise maxTokens.",
-    "blocked": "The provider's content filter stopped the answer.",
-}
 
 
 class Transcript:
@@ -136,8 +131,8 @@ class Transcript:
             case "turn/end":
                 self.turning = False
                 self._calls.clear()
-                if (reason := data["reason"])["kind"] in _ENDINGS and "error" not in reason:
-                    self._screen.print("", Text(_ENDINGS[reason["kind"]], "yellow"))
+                if (reason := data["reason"])["kind"] in ENDINGS and "error" not in reason:
+                    self._screen.print("", Text(ENDINGS[reason["kind"]], "yellow"))
 
     def _result(self, result: Message, meta: Json) -> None:
         if call := self._calls.pop(result.tool_call_id, None):
@@ -186,7 +181,7 @@ def _title(call: ToolCall) -> str:
     if not isinstance(arguments, dict):
         return one_line(f"{call.name} {call.arguments}")
     brief = (f"{name}={value}" for name, value in arguments.items() if not isinstance(value, list | dict))
-    subject = next((arguments[name] for name in _SUBJECTS if name in arguments), " ".join(brief))
+    subject = next((arguments[name] for name in SUBJECTS if name in arguments), " ".join(brief))
     return (
         call.name if call.name == "exit_plan_mode" else one_line(f"{call.name} {subject}".strip().replace("\n", " ⏎ "))
     )

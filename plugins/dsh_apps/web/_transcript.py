@@ -7,16 +7,11 @@ from collections.abc import Iterator
 from dsh_llm.seam import File, Image, Message, Reasoning, Text, ToolCall
 from dsh_sessions.seam import History, LogEvent
 
+from ..words import ENDINGS
 from ._hub import Frame
 from ._markdown import pieces
 
 LONGEST_RESULT = 50_000
-_ENDINGS = {
-    "aborted": "Stopped.",
-    "interrupted": "The turn was cut off when dsh ended.",
-    "max-tokens": "The answer reached the model's output limit.",
-    "blocked": "The provider's content filter stopped the answer.",
-}
 
 
 def items(event: LogEvent) -> list[Frame]:
@@ -49,8 +44,8 @@ def _items(event: LogEvent) -> Iterator[Frame]:
             reason = data["reason"]
             if error := reason.get("error"):
                 yield {"kind": "error", "code": error.get("code", ""), "text": error["message"]}
-            elif reason["kind"] in _ENDINGS:
-                yield _note(_ENDINGS[reason["kind"]])
+            elif reason["kind"] in ENDINGS:
+                yield _note(ENDINGS[reason["kind"]])
             yield {"kind": "end", "usage": data.get("usage")}
 
 
@@ -68,10 +63,15 @@ def _said(message: Message, event: LogEvent) -> Iterator[Frame]:
             text = (
                 f"{text[:LONGEST_RESULT]}\n… and {len(text) - LONGEST_RESULT:,} more characters, which are in the log"
             )
-        diff = str(meta.get("diff", ""))
-        yield {"kind": "result", "id": message.tool_call_id, "text": text, "failed": message.is_error, "diff": diff}
+        diff, failed = str(meta.get("diff", "")), message.is_error or bool(meta.get("exitCode"))
+        yield {"kind": "result", "id": message.tool_call_id, "text": text, "failed": failed, "diff": diff}
     elif message.role == "user" and message.kind in ("", "user"):
-        yield {"kind": "user", "text": _plain(message)}
+        match message.content:
+            case Text(text=typed), Text(text=added) if typed.startswith("/"):
+                yield {"kind": "user", "text": typed}
+                yield {"kind": "context", "label": typed.split()[0], "text": added.lstrip()}
+            case _:
+                yield {"kind": "user", "text": _plain(message)}
     elif message.role == "user":
         yield {"kind": "context", "label": message.kind.replace("-", " "), "text": _plain(message)}
 

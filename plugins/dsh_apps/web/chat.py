@@ -16,8 +16,9 @@ from dsh_core import Context, optional, plugin
 from dsh_credentials.seam import CredentialError
 from dsh_llm.seam import DEFAULT_MODEL, ROUTES, LlmError, Message
 from dsh_sessions.seam import SESSIONS, LogEvent, SessionError
-from dsh_skills.seam import SKILLS, Skill
+from dsh_skills.seam import SKILLS
 
+from ..skills import invocable, using
 from ._hub import CHAT, HUB, Command, Frame, Hub, Page, Refused
 from ._run import Run
 from ._transcript import items
@@ -111,7 +112,7 @@ class WebChat:
                 model = f"{choice.provider}/{choice.model}"
             except LlmError as error:
                 problem = str(error)
-        skills = {name: skill.description for name, skill in (await self._skills()).items()}
+            skills = {name: skill.description for name, skill in (await invocable(gen, options.cwd)).items()}
         folder = options.cwd.name
         return {"models": models, "model": model, "problem": problem, "skills": skills, "folder": folder}
 
@@ -198,14 +199,9 @@ class WebChat:
         first, *rest = text.split(maxsplit=1)
         if first == "/compact" and not rest:
             return None
-        skill = (await self._skills()).get(first[1:]) if first.startswith("/") else None
-        return Message.user("\n\n".join([skill.render(), *rest]) if skill else text)
-
-    async def _skills(self) -> dict[str, Skill]:
         with self._ctx.lease() as gen:
-            skills = gen.get(SKILLS)
-            found = await skills.list(gen, self._desk.options.cwd) if skills else {}
-        return {name: skill for name, skill in found.items() if skill.user_invocable}
+            skill = (await invocable(gen, self._desk.options.cwd)).get(first[1:]) if first.startswith("/") else None
+        return Message("user", using(skill, "".join(rest)), kind="user") if skill else Message.user(text)
 
     def _runs(self) -> dict[str, Run]:
         return {id: room.run for id, room in self._desk.rooms.items() if room.run}

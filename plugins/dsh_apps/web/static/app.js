@@ -18,12 +18,14 @@ on("route chat", () => {
   if (arrived) $(view === "chat" ? "message" : "filter").focus();
 });
 
-on("generation draining history", () => {
+on("generation draining history route", () => {
+  if (!state.generation) return;
+  const why = { href: href({ view: "inspector" }), title: "See why in the inspector" };
   const refused = state.history.findLast((report) => !["warning", "fault"].includes(report.kind))?.kind === "refused";
   show(
     $("health"),
-    refused && h("span.tag.bad", {}, "edit refused"),
-    state.draining.length > 0 && h("span.tag.warn", {}, `${state.draining.length} draining`),
+    refused && h("a.tag.bad", why, "edit refused"),
+    state.draining.length > 0 && h("a.tag.warn", why, `${state.draining.length} draining`),
     h("span.serving", {}, h("i.dot.good"), `generation ${state.generation}`),
   );
 });

@@ -4,6 +4,7 @@ import { h, markdown, show } from "./dom.js";
 import { ask, href } from "./link.js";
 
 const SUBJECTS = ["command", "pattern", "file_path", "path", "url", "description", "name"];
+const SAME = "This session will not ask again for this tool with the same command, path or address";
 
 function parse(text) {
   try {
@@ -75,7 +76,7 @@ function approving({ tool, subject, reason, escalation, plan, arguments: values 
   const { old_string: old, new_string: now, ...others } = values;
   const edit = typeof old === "string" && typeof now === "string";
   const rest = Object.entries(edit ? others : values).filter(([, value]) => ![subject, reason, escalation].includes(value));
-  const button = (label, value, style = "") => h(`button.${style}`, { onclick: () => answer(value) }, label);
+  const button = (label, value, style = "") => h(`button.${style}`, { onclick: () => answer(value), title: value === "session" && SAME }, label);
   return h(
     "section.ask",
     { "aria-label": "Approval" },
@@ -97,7 +98,7 @@ function approving({ tool, subject, reason, escalation, plan, arguments: values 
       {},
       h("span.faint", {}, h("kbd", {}, "Shift Tab"), " to answer"),
       button("Deny", "deny"),
-      !plan && button("Allow for this session", "session"),
+      !plan && button("Allow for session", "session"),
       button(plan ? "Approve" : "Allow once", "once", "primary"),
     ),
   );

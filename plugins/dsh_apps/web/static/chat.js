@@ -61,7 +61,7 @@ const folded = (label, content, open) => h("details.aside", { open }, h("summary
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format;
 const size = (usage) => ["inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens"].reduce((sum, key) => sum + (usage?.[key] ?? 0), 0);
 const total = (usages) => ({ tokens: usages.reduce((sum, usage) => sum + size(usage), 0), cost: usages.reduce((sum, usage) => sum + (usage?.cost ?? 0), 0) });
-const priced = ({ tokens, cost }) => `${short(tokens)} tokens${cost ? ` · $${cost.toFixed(cost < 1 ? 4 : 2)}` : ""}`;
+const priced = ({ tokens, cost }) => `${short(tokens)} tokens${cost >= 0.00005 ? ` · $${cost.toFixed(cost < 1 ? 4 : 2)}` : ""}`;
 
 const ITEMS = {
   user: ({ text }) => h("div.user", {}, text),

@@ -167,7 +167,7 @@ function holding(first, next) {
   }
   const answers = state.running.filter((run) => run.generation && run.generation < state.generation && within(run.generation));
   return [
-    ...answers.map(({ id, title }) => h("p", {}, h("i.dot.busy"), "An answer is still streaming on it in ", h("a", { href: href({ view: "", session: id }) }, title || id))),
+    ...answers.map(({ id, title }) => h("p", {}, h("i.dot.busy"), "An answer still streams on this generation: ", h("a", { href: href({ view: "", session: id }) }, title || id))),
     ...[...holders].map(([holder, ids]) => h("p", {}, `${holder} keeps the old `, [...new Set(ids)].map(linkTo))),
   ];
 }
