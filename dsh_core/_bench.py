@@ -28,26 +28,26 @@ class Bench:
     tree: Tree
 
     def __init__(self, folder: Path) -> None:
-        self.leaks: list[str] = []
+        self._leaks: list[str] = []
         self._folder = folder
         self._expected: list[str] = []
         self._restarts = count()
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, folder: Path) -> AsyncIterator[Bench]:
-        """`leaks` is complete once the block has ended. Relative plugin paths start at *folder*."""
+    async def _open(cls, folder: Path) -> AsyncIterator[Bench]:
+        """`_leaks` is complete once the block has ended. Relative plugin paths start at *folder*."""
         bench = cls(folder)
         before = _resources()
         async with Tree.open(report=bench._note, grace=0) as bench.tree:
             yield bench
-            bench.leaks += await bench._pins()
+            bench._leaks += await bench._pins()
         with anyio.move_on_after(0.5):  # what was cancelled or closed may need a moment to go
             while _resources().keys() - before.keys():
                 gc.collect()
                 await anyio.sleep(0.02)
-        bench.leaks += [what for key, what in _resources().items() if key not in before]
-        bench.leaks = [leak for leak in bench.leaks if not any(text in leak for text in bench._expected)]
+        bench._leaks += [what for key, what in _resources().items() if key not in before]
+        bench._leaks = [leak for leak in bench._leaks if not any(text in leak for text in bench._expected)]
 
     async def mount(self, plugin: object, config: object = None, *, id: str = "") -> str:
         """Start a plugin, or a name as YAML would give it. Returns the row's id."""
@@ -119,7 +119,7 @@ class Bench:
 
     def _note(self, report: Report) -> None:
         if report.kind == "fault":
-            self.leaks.append(report.message)
+            self._leaks.append(report.message)
 
 
 def _pinned(holders: tuple[str, ...]) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ._errors import CompositionError, Problem, suggest
+from ._errors import CompositionError, Problem, describe, suggest
 from ._plugin import Plugin
 from ._row import KeyPath, Row
 
@@ -34,7 +34,7 @@ def copied(data: Any) -> Any:
 
 
 def validate(row: Row, plugin: Plugin) -> BaseModel | None:
-    """The value that the plugin's body gets. Validators find the row in `info.context["row"]`."""
+    """The value that the plugin's body gets."""
     model = plugin.config
     if model is None:
         if row.config is None or row.config == {}:
@@ -48,10 +48,12 @@ def validate(row: Row, plugin: Plugin) -> BaseModel | None:
         return model.model_validate(
             {} if row.config is None else copied(row.config),
             extra=None if "extra" in model.model_config else "forbid",
-            context={"row": row},
         )
     except ValidationError as error:
         details = error.errors(include_input=False, include_url=False)
+    except Exception as error:  # a validator's own fault
+        message = f"{row.id!r} failed to check its config: {describe(error)}"
+        raise CompositionError([Problem(message, row.where("config"), row.id, "config", error)]) from error
     # Raised out here because pydantic's error, as a cause, would carry the rejected input and its secrets.
     raise CompositionError(dict.fromkeys(_problem(row, model, detail) for detail in details))
 

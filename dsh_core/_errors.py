@@ -58,14 +58,14 @@ def describe(error: BaseException) -> str:
     """An exception's type and text, then its traceback without the frames of dsh and its libraries."""
     import traceback
 
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-        error = error.exceptions[0]
+    if isinstance(error, BaseExceptionGroup):
+        return "\n".join(dict.fromkeys(map(describe, error.exceptions)))
     hidden = (str(Path(__file__).parent), "<frozen ")
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
         if not frame.filename.startswith(hidden)
-        and not {"anyio", "importlib", "stevedore", "contextlib.py"} & set(Path(frame.filename).parts)
+        and not {"anyio", "importlib", "pydantic", "stevedore", "contextlib.py"} & set(Path(frame.filename).parts)
     ]
     *place, summary = traceback.format_exception_only(error) if isinstance(error, SyntaxError) else [""]
     summary = summary.strip() or f"{type(error).__name__}: {error}".removesuffix(": ")

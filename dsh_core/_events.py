@@ -26,13 +26,13 @@ class Dispatcher:
         """Call each listener in turn. The first exception reaches the caller."""
         for listener in self._listeners(event):
             if (result := listener(*args)) is not None:
-                _refuse_coroutine(event, result)
+                refuse_coroutine(event, result)
 
     def bail(self, event: Event[*Args] | str, *args: *Args) -> Any:
         """The first answer: any result but `None` or `False`."""
         for listener in self._listeners(event):
             if (result := listener(*args)) is not None and result is not False:
-                _refuse_coroutine(event, result)
+                refuse_coroutine(event, result)
                 return result
         return None
 
@@ -94,7 +94,7 @@ class Next:
         return listeners[index](*args, Next(listeners, self._inner, index + 1, args))
 
 
-def _refuse_coroutine(event: str, result: object) -> None:
+def refuse_coroutine(event: str, result: object) -> None:
     if isinstance(result, CoroutineType):
         result.close()
         raise TypeError(

@@ -21,26 +21,24 @@ class RowInfo:
     state: str
     """An instance's state, or `group`, `disabled` or `pending`."""
     where: str
-    provides: tuple[str, ...] = ()
-    inject: tuple[str, ...] = ()
-    uses: tuple[str, ...] = ()
+    provides: tuple[str, ...]
+    inject: tuple[str, ...]
+    uses: tuple[str, ...]
     """As declared: an optional need ends in `?`."""
-    providers: tuple[str, ...] = ()
+    providers: tuple[str, ...]
     """The ids of the rows that meet its needs."""
-    config: Any = None
+    config: Any
     """As written, with secrets masked."""
-    marks: Mapping[tuple[str | int, ...], str] | None = None
-    """`file:line` of each config value, by its path."""
-    generation: int = 0
+    generation: int
     """The generation in which its instance began."""
-    effects: tuple[str, ...] = ()
-    holders: tuple[str, ...] = ()
+    effects: tuple[str, ...]
+    holders: tuple[str, ...]
     """For a draining instance, what keeps it."""
-    options: Mapping[str, Any] | None = None
+    options: Mapping[str, Any]
     """Those of `disabled`, `inject`, `isolate` and `intercept` that the row itself sets, masked like its config."""
-    origins: Mapping[tuple[str | int, ...], str] | None = None
+    origins: Mapping[tuple[str | int, ...], str]
     """`file:line` of every value that the row has, by its path from the row."""
-    group: bool = False
+    group: bool
 
 
 def rows(graph: Graph) -> list[RowInfo]:
@@ -71,7 +69,6 @@ def describe_node(node: Node, providers: Iterable[str], holders: Iterable[str] =
         plugin.uses if plugin else (),
         tuple(dict.fromkeys(providers)),
         masked(row, "config", plugin),
-        {path[1:]: str(mark) for path, mark in row.marks.items() if path[:1] == ("config",)},
         instance.born if instance else 0,
         tuple(effect.label for effect in instance.effects) if instance else (),
         tuple(holders),

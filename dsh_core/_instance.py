@@ -46,8 +46,9 @@ class Instance:
         self.holds: list[str] = []
 
     def become(self, state: State) -> None:
-        self.state = state
-        self.runtime.announce(STATE, self.row.id, state)
+        if state != self.state:
+            self.state = state
+            self.runtime.announce(STATE, self.row.id, state)
 
     def fault(self, what: str, error: BaseException | None = None) -> None:
         where = f"{self.row.where()}: " if self.row.where() else ""
@@ -55,7 +56,7 @@ class Instance:
 
     def fail(self, what: str, error: BaseException | None = None) -> None:
         """It goes on serving what it can, until the next reload rebuilds it."""
-        if self.state == "active":
+        if self.state in ("loading", "active"):
             self.become("failed")
         self.fault(what, error)
 
@@ -169,4 +170,5 @@ class Task:
 
 
 def label_of(function: object) -> str:
+    function = getattr(function, "gen", function)  # as `@contextmanager` wraps one
     return getattr(function, "__qualname__", None) or type(function).__name__

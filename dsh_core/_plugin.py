@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from inspect import isasyncgenfunction, isgeneratorfunction
 from typing import TYPE_CHECKING, Any, overload
 
 if TYPE_CHECKING:
@@ -52,11 +53,15 @@ def plugin(
     """
     if any(isinstance(keys, str) for keys in (provides, inject, uses)):
         raise TypeError("provides, inject and uses each take a list of names, such as ['clock'].")
+    if config is not None and not hasattr(config, "model_fields"):
+        raise TypeError("config takes a subclass of pydantic.BaseModel.")
     declared = [tuple(map(str, keys)) for keys in (provides, inject, uses)]
 
     def make(body: Body) -> Plugin:
         if not callable(body):
             raise TypeError(f"@plugin decorates a function, and got {type(body).__name__}.")
+        if isgeneratorfunction(body) or isasyncgenfunction(body):
+            raise TypeError("A plugin cannot yield. Hand its clean-up to ctx.effect() or ctx.enter().")
         own = getattr(body, "__name__", "<lambda>")
         title = name or ("" if own == "<lambda>" else own)
         return Plugin(body, title, declared[0], declared[1], declared[2], config)
@@ -64,11 +69,16 @@ def plugin(
     return make if body is None else make(body)
 
 
+def is_container(candidate: object) -> bool:
+    """Told by name, so that dependency-injector is imported only by those who use it."""
+    return isinstance(candidate, type) and any(c.__name__ == "DeclarativeContainer" for c in candidate.__mro__[1:])
+
+
 def as_plugin(candidate: object) -> Plugin:
     """The plugin that *candidate* is or stands for. Raises `TypeError` if there is none."""
     if isinstance(candidate, Plugin):
         return candidate
-    if isinstance(candidate, type) and any(c.__name__ == "DeclarativeContainer" for c in candidate.__mro__):
+    if is_container(candidate):
         from ._container import container_plugin
 
         return container_plugin(candidate)

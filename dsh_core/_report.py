@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from ._errors import Problem
@@ -26,10 +26,6 @@ class Report:
     seconds: float = 0.0
     problems: tuple[Problem, ...] = ()
     time: float = field(default_factory=time.time)
-
-    def without_causes(self) -> Report:
-        """A copy fit to keep: an exception's traceback would keep refused code alive."""
-        return replace(self, problems=tuple(replace(p, cause=None) for p in self.problems)) if self.problems else self
 
     def __str__(self) -> str:
         if self.kind == "refused":

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,6 +15,7 @@ from anyio.abc import TaskGroup
 from ._code import Code
 from ._drain import Drain
 from ._errors import CompositionError, ContextError, describe
+from ._events import refuse_coroutine
 from ._generation import Generation
 from ._graph import Graph
 from ._instance import Instance
@@ -106,6 +108,8 @@ class Runtime:
                 await transaction.rollback()
                 if isinstance(error, CompositionError) and kind != "start":
                     self.report("refused", str(error), problems=error.problems)
+                elif isinstance(error, Exception) and kind == "reload" and not self.closing:
+                    self.report("fault", f"the reload failed: {describe(error)}")
                 raise
             self.report(
                 kind,
@@ -118,23 +122,25 @@ class Runtime:
         if self.closing:
             raise ContextError("The tree is closing, and takes no more changes.")
 
-    def report(self, kind: Any, message: str = "", **details: Any) -> None:
+    def report(self, kind: Any, message: str = "", *, announce: bool = True, **details: Any) -> None:
         report = Report(kind, self.snapshot.number, message, **details)
-        self.history.append(report.without_causes())
-        self._guarded(self._sink, report)
-        self.announce(REPORT, report)
+        # An exception's traceback would keep refused code alive.
+        self.history.append(replace(report, problems=tuple(replace(p, cause=None) for p in report.problems)))
+        try:
+            self._sink(report)
+        except Exception as error:
+            self.history.append(Report("fault", report.generation, f"the report function failed: {describe(error)}"))
+        if announce:
+            self.announce(REPORT, report)
 
     def announce(self, event: str, *args: object) -> None:
         """Emit one of the tree's own events, which no listener can make fail."""
         if event in self.snapshot.events:
             for listener in self.snapshot.events[event].values:
-                self._guarded(listener, *args)
-
-    def _guarded(self, observer: Callable[..., object], *args: object) -> None:
-        try:
-            observer(*args)
-        except Exception as error:  # kept out of the sink and the event, where it could recur for ever
-            self.history.append(Report("fault", self.snapshot.number, f"an observer failed: {describe(error)}"))
+                try:
+                    refuse_coroutine(event, listener(*args))
+                except Exception as error:  # announcing this could recur for ever
+                    self.report("fault", f"a listener of {event!r} failed: {describe(error)}", announce=False)
 
     async def close(self, grace: float) -> None:
         """Let work in flight end, cancel every task, and only then run the disposers."""

@@ -37,6 +37,9 @@ class Transaction:
             child = plan.graph.nodes.get(id)
             if child and child.plugin and not child.instance and (bound := plan.bindings(child)) is not None:
                 await self._start(child, bound, validate(child.row, child.plugin))
+        for instance in self.started:
+            if instance.state == "failed":
+                raise _failed(instance, "failed to start: a task inside one of its resources crashed.")
 
     def commit(self) -> None:
         """Apply the difference to the latest generation, which amendments may have moved on."""

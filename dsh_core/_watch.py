@@ -7,10 +7,7 @@ is not lost while a reload runs, nor while the set of watched folders changes.
 from __future__ import annotations
 
 import os
-import signal
-import sys
 import threading
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
@@ -21,7 +18,7 @@ from anyio.abc import TaskStatus
 from watchfiles import awatch
 
 from ._code import entry_points
-from ._errors import CompositionError, describe
+from ._saving import open_for_writing
 
 if TYPE_CHECKING:
     from ._tree import Tree
@@ -131,8 +128,8 @@ class _Watcher:
         folders = set(self._sites)
         for folder in {os.path.dirname(name) for name in names}:
             way = [Path(folder), *Path(folder).parents]
-            nearest = next(step for step in way if step.is_dir())
-            folders.update([str(nearest), *(str(step.parent) for step in way if step.is_symlink())])
+            nearest = next(step for step in way if os.path.isdir(step))  # unlike Path.is_dir, it never raises
+            folders.update([str(nearest), *(str(step.parent) for step in way if os.path.islink(step))])
             names.update(map(str, way))
         # Two spellings of one folder share a watch, whose events may come under either.
         real = {folder: os.path.realpath(folder) for folder in folders}
@@ -154,7 +151,7 @@ class _Watcher:
             before_now, now = now, self._look()
             if now != before_now:
                 since = monotonic()
-            elif monotonic() - since >= _patience(changed):
+            elif monotonic() - since >= max(_patience(*item) for item in changed.items()):
                 break
         self._seen = now
         return installed or bool(changed)
@@ -178,13 +175,9 @@ class _Watcher:
 
     async def _reload(self) -> None:
         self._refused = True
-        try:
+        with suppress(Exception):  # the tree has reported it
             await self._tree.reload()
             self._refused = False
-        except CompositionError:
-            pass  # the tree has reported it
-        except Exception as error:
-            self._tree._runtime.report("fault", f"the reload failed: {describe(error)}")
 
 
 def _entries() -> object:
@@ -200,21 +193,7 @@ def _state(path: Path) -> State:
     return None
 
 
-def _patience(changed: Mapping[Path, State]) -> float:
-    return max(max(_writer_patience(path), STEP if state and state[1] else UNSURE) for path, state in changed.items())
-
-
-def _writer_patience(path: Path) -> float:
-    """Linux refuses a read lease on a file that any process has open for writing."""
-    if sys.platform != "linux":
-        return UNSURE
-    import fcntl
-
-    try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # a writer arriving now would send SIGIO, which kills
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    except OSError as error:
-        return STILL_OPEN if isinstance(error, BlockingIOError) else UNSURE
-    return STEP
+def _patience(path: Path, state: State) -> float:
+    if is_open := open_for_writing(path):
+        return STILL_OPEN
+    return STEP if is_open is False and state and state[1] else UNSURE

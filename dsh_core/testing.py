@@ -18,10 +18,10 @@ async def dsh(anyio_backend: object, request: pytest.FixtureRequest) -> AsyncIte
     """An empty running tree to mount plugins in. Whatever they leak fails the test as it ends."""
     from ._bench import Bench
 
-    async with Bench.open(request.path.parent) as bench:
+    async with Bench._open(request.path.parent) as bench:
         yield bench
-    if bench.leaks:
-        pytest.fail("\n".join(["The plugins under test did not clean up:", *bench.leaks]), pytrace=False)
+    if bench._leaks:
+        pytest.fail("\n".join(["The plugins under test did not clean up:", *bench._leaks]), pytrace=False)
 
 
 if not TYPE_CHECKING:

@@ -24,7 +24,7 @@ def _members(rows: Sequence[RowInfo]) -> _Members:
 def _layers(row: RowInfo) -> list[str]:
     """Where the row was added, then a line of each other file that set something in it."""
     first: dict[str, str] = {}
-    for where in (row.origins or {}).values():
+    for where in row.origins.values():
         first.setdefault(where.rpartition(":")[0], where)
     return list(first.values())
 
@@ -94,7 +94,7 @@ def dump(rows: Sequence[RowInfo]) -> str:
         for row in members.get(parent, ()):
             yield f"{indent}- id: {_scalar(row.id)}{_comment(row.where)}"
             fields = {"group": True} if row.group else {"name": row.name}
-            for key, value in {**fields, **(row.options or {}), "config": row.config}.items():
+            for key, value in {**fields, **row.options, "config": row.config}.items():
                 if value is not None:
                     yield from _value(f"{key}:", value, (key,), indent + "  ", row)
             if row.id in members:
@@ -110,7 +110,7 @@ def _value(label: str, value: Any, path: KeyPath, indent: str, row: RowInfo) -> 
             lead = f"{_scalar(key)}:" if isinstance(value, dict) else "-"
             yield from _value(lead, inner, (*path, key), indent + "  ", row)
     else:
-        origins = row.origins or {}
+        origins = row.origins
         where = next((origins[path[:n]] for n in range(len(path), -1, -1) if path[:n] in origins), "")
         yield f"{indent}{label} {_scalar(value)}{_comment(where)}"
 

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import anyio
 
 from .._composition._files import is_name
-from .._errors import CompositionError, ContextError, describe
+from .._errors import CompositionError, describe
 from .._keys import MAIN
 from .._report import Report
 from .._tree import Tree
@@ -95,7 +95,7 @@ class _Launcher:
     async def _reload_on_hangup(self, tree: Tree) -> None:
         while await self._hangup.wait():
             self._hangup.clear()
-            with suppress(CompositionError, ContextError):  # a refusal has been reported
+            with suppress(Exception):  # the tree has reported it
                 await tree.reload()
 
     def _report(self, report: Report) -> None:

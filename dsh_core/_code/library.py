@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ast
-import sys
 import typing
 from collections.abc import Iterable
 from pathlib import Path
 
+from .._saving import cut_in_mid_line
 from .imports import absolute, imports, imports_by_name, lineage
 from .roots import Root, is_fixed
 from .unit import Unit
@@ -48,6 +48,8 @@ class Library:
             for unit in fresh:  # grows as it goes
                 for wanted in self._wants(unit):
                     unit.links[wanted] = self._read(root, wanted, fresh)
+                self._note_absent(unit)
+                self._check_none_lost(unit)
         except BaseException:
             for unit in fresh:
                 del self._current[root, unit.name]
@@ -90,7 +92,6 @@ class Library:
     def end(self, *, keep: bool) -> None:
         if not keep:
             for unit in self._added:
-                self._note_absent(unit)
                 if not is_fixed(unit.name) or unit.module is None:
                     self._forget(unit)
             self._current.update((key, unit) for key, unit in self._outdated.items() if unit.users)
@@ -148,6 +149,7 @@ class Library:
     def _differs(self, unit: Unit) -> bool:
         """By content: size and time can both survive an edit."""
         root = unit.root
+        self._note_absent(unit)
         if unit.source is not None:
             self._files[unit.path] = read(unit.path)
         return (
@@ -166,20 +168,29 @@ class Library:
         return (not parent or parent.is_package) and self._locate(unit.root, name) is not None
 
     def _note_absent(self, unit: Unit) -> None:
-        """Creating a module that refused code looked for may mend it, so those paths are watched too."""
-        tops = [top for top, ours in unit.claimed.items() if not ours and top not in sys.modules]
+        """Creating a module that *unit* looked for is a change, so those paths are watched too."""
+        tops = [top for top, ours in unit.claimed.items() if not ours and unit.root.lacks(top)]
         for name in (*tops, *(name for name, other in unit.links.items() if not other and not is_fixed(name))):
             parent = unit.links.get(name.rpartition(".")[0])
             if "." not in name or (parent and parent.is_package):
                 self._files.update((file, read(file)) for file in unit.root.candidates(name))
+
+    def _check_none_lost(self, unit: Unit) -> None:
+        """Behind a lazy import, a module that was renamed or removed would load well, and then fail every call."""
+        old = self._outdated.get((unit.root, unit.name))
+        if old and old.source and old.source == unit.source and not imports_by_name(old.source):
+            for name, other in old.links.items():
+                if other and other.source and not unit.links.get(name) and not other.path.exists():
+                    raise ImportError(
+                        f"{other.path} is gone, and {unit.path} imports it. Restore it, or edit that file."
+                    )
 
 
 def _check_whole(path: Path, source: bytes, before: bytes) -> None:
     """Refuse a file that is empty, or is its old self up to the middle of a line. Either may well compile."""
     if not source and path.name != "__init__.py":
         raise ImportError(f"{path} is empty, as if half saved. If that is meant, put a comment in it.")
-    cut = before.startswith(source) and before.endswith(b"\n") and before[len(source) : len(source) + 1].strip(b"\r\n")
-    if source and cut and not source.endswith(b"\n"):
+    if cut_in_mid_line(source, before):
         raise ImportError(f"{path} stops in mid-line, as if half saved. If that is meant, end it with a line break.")
 
 

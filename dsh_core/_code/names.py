@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 from .._errors import suggest
-from .._plugin import Plugin, as_plugin
+from .._plugin import Plugin, as_plugin, is_container
 from .._row import Row
 from .entry_points import PLUGINS, Entry, installed
 
@@ -82,7 +82,6 @@ def _plugins(module: ModuleType) -> list[str]:
     homes = {
         name: getattr(value.body if isinstance(value, Plugin) else value, "__module__", None)
         for name, value in vars(module).items()
-        if isinstance(value, Plugin)
-        or (isinstance(value, type) and any(base.__name__ == "DeclarativeContainer" for base in value.__mro__[1:]))
+        if isinstance(value, Plugin) or is_container(value)
     }
     return [name for name, home in homes.items() if home == module.__name__] or list(homes)

@@ -71,6 +71,10 @@ class Root:
         spec = _find(top)
         return not spec or self._same(top, spec) or (not spec.origin and file.is_file())
 
+    def lacks(self, top: str) -> bool:
+        """Whether nothing answers `import top`, so that a new neighbour would."""
+        return self.by_path and top not in sys.modules and top not in sys.stdlib_module_names and not _find(top)
+
     def shares(self, name: str) -> bool:
         """Whether an ordinary `import name` reads this root's file, as it must for a seam to be shared."""
         top = name.partition(".")[0]

@@ -65,9 +65,9 @@ class Unit:
         for step in lineage(name) or [""]:
             parent, unit = unit, self._library.link(self, step)
             if not unit:
-                if self.root.by_path and not self._library.is_shared(self.root, step):
+                if not self._library.is_shared(self.root, step) and (self.root.by_path or self.root.locate(step)):
                     raise ModuleNotFoundError(f"No module named {step!r}", name=step)
-                return import_module(name)
+                return import_module(name)  # a seam or an extension module
             module = unit.run()
             if parent is self:  # as in any `__init__.py`, importing a submodule binds its name
                 vars(self.run()).setdefault(step.rpartition(".")[2], self._seen(unit))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -88,5 +89,5 @@ class Draft:
 def _identity(name: Value) -> object:
     """Two spellings of one path are one plugin, and one spelling in two folders is two."""
     if name.mark and (name.data.startswith((".", "/")) or name.data.partition(":")[0].endswith(".py")):
-        return Path(name.mark.file).parent.joinpath(name.data).resolve()
+        return os.path.realpath(Path(name.mark.file).parent / name.data)
     return name.data

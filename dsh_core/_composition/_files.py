@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 from .._code.entry_points import COMPOSITIONS, installed
 from .._errors import CompositionError, Problem, suggest
+from .._saving import cut_in_mid_line, open_for_writing
 from ._value import Value
 
 MAX_BYTES = 4 * 2**20
@@ -67,24 +67,8 @@ def refusal(path: Path, line: int, message: str) -> CompositionError:
 
 def check_whole(path: Path, text: str, before: str) -> None:
     """Refuse a file that has shrunk from *before* to *text*, and still parses, if it looks half saved."""
-    line, rest = text.rstrip("\n").count("\n") + 1, before[len(text) :]
-    if before.startswith(text) and rest.endswith("\n") and not text.endswith("\n") and rest[0] not in "\r\n":
+    line = text.rstrip("\n").count("\n") + 1
+    if cut_in_mid_line(text.encode(), before.encode()):
         raise refusal(path, line, "the file stops part-way through this line, as if half saved. If not, end the line.")
-    if _being_written(path, text):
+    if open_for_writing(path) or read(path, Value(None)) != text:  # the writer may have finished just now
         raise refusal(path, line, "the file ends here, and is still open for writing. Close it, or save it again.")
-
-
-def _being_written(path: Path, text: str) -> bool:
-    """Linux grants a read lease only on a file that nobody has open for writing. Elsewhere we cannot tell."""
-    if sys.platform != "linux":
-        return False
-    import fcntl
-    import signal
-
-    try:
-        with path.open("rb") as file:
-            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # a writer's arrival would otherwise send a fatal SIGIO
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-            return file.read(MAX_BYTES).decode("utf-8-sig", "replace") != text
-    except OSError as error:
-        return isinstance(error, BlockingIOError)

@@ -48,6 +48,8 @@ class Value(NamedTuple):
             raise self.error(self.data.reason)
         if not isinstance(self.data, kind):
             raise self.error(f"{what} must be {form}, and is {_kind(self.data)}.")
+        if isinstance(self.data, str) and "\0" in self.data:  # a backslash in a quoted Windows path can make one
+            raise self.error(f"{what} holds a NUL character. Remove it, or use single quotes around a backslash.")
         return self.data
 
     def plain(self, path: KeyPath, marks: dict[KeyPath, Mark], problems: list[Problem]) -> Any:

@@ -205,6 +205,17 @@ def test_sighup_reloads_and_survives_a_bad_edit():
         assert child.stderr.readline().startswith("dsh: generation 2: restarted greeter (")
 
 
+def test_sighup_goes_on_reloading_after_a_reload_that_crashed():
+    body = "ctx.on(BEFORE_RELOAD, lambda: 1 / 0, once=True)"
+    Path("faulty.py").write_text(f"from dsh_core import *\nmain = plugin(lambda ctx: {body})\n")
+    Path("howdy.yml").write_text("- name: ./faulty.py\n")
+    with running("greet", "--patch", "howdy.yml", "wait") as child:
+        child.send_signal(signal.SIGHUP)
+        assert "the reload failed: ZeroDivisionError" in child.stderr.readline()
+        child.send_signal(signal.SIGHUP)
+        assert any("no row restarted" in line for line in child.stderr)
+
+
 def test_sighup_from_a_closed_terminal_stops_it():
     outer, inner = pty.openpty()
     with running("greet", "wait", stdin=inner) as child:

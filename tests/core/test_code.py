@@ -226,9 +226,30 @@ async def test_a_refused_edit_changes_nothing_and_still_counts_next_time(app, tm
         assert get(tree, "a") == 2
 
 
+async def test_old_code_gets_no_stray_copy_of_a_module_written_since(app, site):
+    source = provider("a", "later", "def later():\n    import kit.words")
+    write(site, {"kit/__init__.py": "", "kit/a.py": source})
+    async with app({}, watch=True, a="kit.a") as tree:
+        write(site, {"kit/words.py": ""})
+        with pytest.raises(ModuleNotFoundError, match=r"kit\.words"):
+            get(tree, "a")()
+
+
 async def test_a_syntax_error_behind_a_lazy_import_is_refused_at_once(app):
     files = {"a.py": provider("a", "later", "def later():\n    import slow"), "slow.py": "def ("}
     assert "slow.py" in await refusal(app(files, a="./a.py"))
+
+
+@pytest.mark.parametrize("statement", ["from words import WORD", "from .words import WORD"])
+async def test_removing_a_module_behind_a_lazy_import_is_refused_until_its_importer_follows(app, tmp_path, statement):
+    source = provider("a", "later", f"def later():\n    {statement}\n    return WORD")
+    async with app({"a.py": source, "words.py": "WORD = 1"}, a="./a.py") as tree:
+        (tmp_path / "words.py").rename(tmp_path / "terms.py")
+        with pytest.raises(CompositionError, match=r"words\.py is gone, and .*a\.py imports it"):
+            await tree.reload()
+        assert get(tree, "a")() == 1
+        write(tmp_path, {"a.py": source.replace("words", "terms")})
+        assert (await reload(tree), get(tree, "a")()) == ({"a"}, 1)
 
 
 @pytest.mark.parametrize("ending", ["drained", "rolled back"])

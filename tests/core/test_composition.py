@@ -83,7 +83,8 @@ async def test_mappings_merge_and_the_rest_replace_and_each_value_keeps_its_plac
     row = (await load("a.yml", "b.yml"))["a"]
 
     assert row.config == {"map": {"x": 1, "y": 3}, "list": [9], "whole": {"z": 1}}
-    assert (row.where, row.marks["map", "x"], row.marks["map", "y"]) == (f"{base}:1", f"{base}:4", f"{patch}:3")
+    assert row.where == f"{base}:1"
+    assert [row.origins["config", "map", key] for key in "xy"] == [f"{base}:4", f"{patch}:3"]
 
 
 async def test_another_name_swaps_the_plugin_and_starts_its_config_afresh(write):
@@ -254,6 +255,7 @@ BAD = [
     ("- id: a\n  config: {limit: 5}\n  name: ANY\n\n  config: {x: 1}", "5: the key 'config' is here and on line 2"),
     ("- id:\xa0a\n  name: x", "2: ... no-break space"),
     ("```yaml\n[]\n```", "1: ... Markdown fence"),
+    ('- include: "C:\\0.yml"', "1: `include` holds a NUL"),
     ("id: a", "1: a composition must be a list"),
     ("- just text", "1: an item must be a mapping"),
     ("# nothing\n", "1: the file is empty"),

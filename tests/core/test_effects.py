@@ -250,3 +250,21 @@ async def test_a_crash_in_an_entered_task_group_closes_nothing_under_a_lease():
         await tree.drained()
         assert log == ["open group", "close group"]
         assert "ValueError: inner" in faults(tree)[-1]
+
+
+async def test_a_crash_in_an_entered_task_group_during_set_up_refuses_the_change():
+    log = []
+
+    async def crash():
+        raise ValueError("inner")
+
+    @plugin
+    async def body(ctx):
+        (await ctx.enter(resource(log, "group")())).start_soon(crash)
+        while not faults(ctx.tree):
+            await anyio.sleep(0.001)
+
+    async with tree_of() as tree:
+        assert "'a' failed to start" in str(await refused(add(tree, a=body)))
+        assert (states(tree), log) == ({}, ["open group", "close group"])
+        assert "the disposer resource.<locals>" in faults(tree)[-1] and "ValueError: inner" in faults(tree)[-1]

@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from dsh_core import BEFORE_RELOAD, REPORT, CompositionError, ContextError, Point, plugin
-from tests.support.kernel import Value, add, capture, change, recorder, refused, tree_of
+from tests.support.kernel import Value, add, capture, change, faults, recorder, refused, tree_of
 
 TOOLS = Point[object]("tools")
 
@@ -234,3 +234,12 @@ async def test_a_reload_can_be_vetoed_and_a_broken_observer_stops_nothing():
         assert str(await refused(tree.reload())) == "not now"
         await tree.reload()
     assert kinds == ["change", "refused", "reload"]
+    assert len(faults(tree)) == 3 and "'tree/report' failed: ZeroDivisionError" in faults(tree)[0]
+
+
+async def test_an_async_observer_is_reported_and_not_just_left_unrun():
+    async def observer(report): ...
+
+    reports = []
+    async with tree_of({"report": reports.append}, a=plugin(lambda ctx: ctx.on(REPORT, observer))):
+        assert "observer is async" in reports[-1].message

@@ -4,7 +4,7 @@ import time
 
 import anyio
 import pytest
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 from dsh_core import STATE, ContextError, Tree, plugin
 from tests.support.kernel import add, capture, change, faults, look, recorder, refused, states, tree_of
@@ -44,6 +44,43 @@ async def test_what_is_no_plugin_is_refused_at_once():
         with pytest.raises(TypeError, match="got a int"):
             contexts[0].plugin(7)
         assert [(row.id, row.effects) for row in tree.rows()] == [("a", ())]
+
+
+def test_a_body_that_yields_and_a_config_that_is_no_model_are_refused_at_once():
+    def plain(ctx):
+        yield
+
+    async def later(ctx):
+        yield
+
+    for body in (plain, later):
+        with pytest.raises(TypeError, match="cannot yield"):
+            plugin(body)
+    with pytest.raises(TypeError, match="BaseModel"):
+        plugin(config=dict)
+
+
+async def test_a_validator_that_crashes_refuses_the_change_with_its_own_frames():
+    class Faulty(BaseModel):
+        size: int
+
+        @field_validator("size")
+        @classmethod
+        def check(cls, size):
+            return 1 / size
+
+    async with tree_of() as tree:
+        error = await refused(change(tree, "add", "a", plugin(config=Faulty)(print), config={"size": 0}))
+    assert (error.problems[0].stage, str(error).count("  File ")) == ("config", 1)
+    assert "'a' failed to check its config: ZeroDivisionError" in str(error)
+
+
+async def test_each_error_of_a_failed_task_group_is_shown():
+    def body(ctx):
+        raise ExceptionGroup("tasks", [KeyError("first"), ExceptionGroup("inner", [OSError("second")])])
+
+    async with tree_of() as tree:
+        assert str(await refused(add(tree, a=plugin(body)))).endswith("KeyError: 'first'\nOSError: second")
 
 
 def test_a_bare_name_is_not_taken_for_a_list_of_letters():

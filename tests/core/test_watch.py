@@ -100,6 +100,7 @@ async def test_a_slow_writer_is_waited_for_though_its_first_half_parses(app):
         ("b.py", None),
         ("app.yml", ""),
         ("app.yml", "- {id: [1,"),
+        pytest.param("app.yml", f"- include: ./{'a' * 300}/b.yml\n", id="a path that the system refuses"),
     ],
 )
 async def test_a_bad_save_is_reported_once_and_the_next_good_one_recovers(app, name, bad):
@@ -120,6 +121,17 @@ async def test_creating_the_module_that_was_missing_recovers(app):
         write(app.parent, {"new_words.py": "WORD = 2"})
         await report()
         assert get(tree, "b") == 2
+
+
+@pytest.mark.parametrize(("module", "file"), [(".words", "grove/words.py"), ("new_words", "new_words.py")])
+async def test_a_module_written_after_its_lazy_import_is_loaded(app, module, file):
+    source = provider("a", "later", f"def later():\n    from {module} import WORD\n    return WORD")
+    write(app.parent, {"grove/__init__.py": "", "grove/a.py": source, "app.yml": rows(a="grove/a.py")})
+    async with watched(app) as (tree, report):
+        write(app.parent, {"app.yml": rows(a="./grove/a.py")})
+        assert (await report()).started == ()
+        write(app.parent, {file: "WORD = 2"})
+        assert ((await report()).started, get(tree, "a")()) == (("a",), 2)
 
 
 async def test_a_patch_is_watched_before_its_folder_exists(app):

@@ -46,3 +46,11 @@ def test_the_tutorial_runs_from_an_empty_folder_to_an_installed_wheel(tmp_path):
 def test_the_example_on_the_testing_page_passes(tmp_path):
     write(tmp_path, {title: body for _, title, body in blocks("testing.md") if title})
     assert "2 passed" in subprocess.check_output([sys.executable, "-m", "pytest"], cwd=tmp_path, text=True)
+
+
+def test_the_examples_in_the_kernel_reference_print_what_they_say():
+    examples = [body for language, _, body in blocks("kernel.md") if language == "python"]
+    assert examples
+    for source in examples:
+        said = re.findall(r"print\(.*\)  # (.*)", source)
+        assert subprocess.check_output([sys.executable, "-c", source], text=True).splitlines() == said

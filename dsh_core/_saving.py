@@ -1,0 +1,30 @@
+"""Signs that a file is only half saved, though what it holds so far may parse."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+
+def cut_in_mid_line(data: bytes, before: bytes) -> bool:
+    """Whether *data* is *before* up to the middle of one of its lines."""
+    rest = before[len(data) :]
+    return before.startswith(data) and rest.endswith(b"\n") and rest[:1] not in b"\r\n" and data[-1:] not in b"\n"
+
+
+def open_for_writing(path: Path) -> bool | None:
+    """`None` if there is no telling. Linux tells, by refusing its owner a read lease on such a file."""
+    if sys.platform != "linux":
+        return None
+    import fcntl
+
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # a writer arriving now would send SIGIO, which kills
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError as error:
+        return True if isinstance(error, BlockingIOError) else None
+    return False
