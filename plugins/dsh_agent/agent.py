@@ -18,7 +18,7 @@ from dsh_sandbox.seam import MODES, Mode
 from dsh_sessions.seam import Session, SessionError
 from dsh_tools.seam import Caller
 
-from .record import close_turn
+from .record import close_turn, undelivered
 from .seam import COMPACTOR, LOOP, AgentEvent, Ending, Loop, Options, Prompt, Turn, TurnResult
 
 GRACE = 2.0
@@ -37,7 +37,7 @@ class LiveAgent:
         self._state: dict[str, Any] = {}
         self._resources = AsyncExitStack()
         self._listeners: dict[object, Callable[[AgentEvent], None]] = {}
-        self._inbox: list[Message] = []
+        self._inbox = undelivered(session)
         self._lock = anyio.Lock(fast_acquire=True)
         self._scope: anyio.CancelScope | None = None
         self._unclosed: tuple[Turn, Ending] | None = None
@@ -123,7 +123,9 @@ class LiveAgent:
             self._unclosed = None
 
     def steer(self, prompt: Prompt) -> None:
-        self._inbox.append(_message(prompt))
+        self._inbox.append(message := _message(prompt))
+        with suppress(SessionError):  # it still waits in memory, and the turn's next event reports the full disk
+            self.session.append("agent/steered", {"message": message.to_json()})
 
     def cancel(self) -> None:
         if self.turn:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 from dsh_llm.seam import (
@@ -94,6 +95,21 @@ def log_reply(turn: Turn, reply: Reply, whole: bool) -> Message:
 def log_result(turn: Turn, call: ToolCall, result: ToolResult) -> None:
     message = Message("tool", result.content, kind="tool", tool_call_id=call.id, is_error=result.is_error)
     turn.log("tool/result", message=message.to_json(), **({"meta": result.meta} if result.meta else {}))
+
+
+def undelivered(session: Session) -> list[Message]:
+    """The steering messages that a killed process had accepted, and not yet given to the model."""
+    waiting: dict[str, Message] = {}
+    for event in session.events if session.last("agent/steered") else ():
+        if event.type == "agent/steered":
+            with suppress(LookupError, TypeError, AttributeError):  # a damaged line costs only itself
+                message = Message.from_json(event.data["message"])
+                waiting[message.id] = message
+        elif event.type == "user/message":
+            waiting.pop(event.data["id"], None)
+        elif event.type == "session/rewind":
+            waiting.clear()
+    return list(waiting.values())
 
 
 def close_turn(turn: Turn, ending: Ending, inbox: list[Message]) -> None:

@@ -1,6 +1,7 @@
 import asyncio
 import resource
 import signal
+import sys
 from dataclasses import replace
 
 import anyio
@@ -12,6 +13,7 @@ from dsh_core import plugin
 from dsh_llm.seam import Usage
 from tests.support.harness import configure, disable, logged, offer, running
 from tests.support.model_server import Drop, Fail, Gate, Say, Think, call
+from tests.support.parts import DSH
 
 
 @pytest.mark.parametrize("api", ["openai-completions", "anthropic-messages"])
@@ -164,6 +166,31 @@ async def test_steering_is_seen_at_the_next_step_even_after_a_final_answer(harne
         gate.open()
     assert turn.result.text == "In French, then."
     assert model.requests[1].messages[-1]["content"] == "Use French"
+
+
+@pytest.mark.parametrize("rewound", [False, True])
+async def test_a_steering_message_outlives_a_kill_and_is_given_once(model, work, rewound):
+    program = f"""if True:
+        import asyncio, os
+        from dsh_agent.harness import Harness
+
+        async def main():
+            async with Harness.open("base", {model.rows()}) as harness, harness.agent("a") as agent:
+                def listener(event):
+                    if getattr(event, "text", "") == "Working":
+                        agent.steer("Use French")
+                        os.kill(os.getpid(), 9)
+                await agent.run("Go", listener)
+
+        asyncio.run(main())"""
+    model.will(Say("Working", Gate()), "Oui.", "Encore.")
+    assert (await anyio.run_process([sys.executable, "-c", program], check=False)).returncode == -9
+    if rewound:
+        await anyio.run_process([DSH, "sessions", "rewind", "a", "0"])
+    for prompt in ("Go on", "Again"):
+        async with Harness.open("base", model.rows()) as harness:
+            await harness.run(prompt, "a")
+    assert model.requests[-1].texts() == [*([] if rewound else ["Go", "Use French"]), "Go on", "Again"]
 
 
 async def test_turns_on_one_agent_queue(harness, model):
