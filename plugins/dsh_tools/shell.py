@@ -1,5 +1,6 @@
 """The `bash` tool, and the row that starts its commands in the sandbox."""
 
+import logging
 from typing import Annotated
 
 import anyio
@@ -7,7 +8,7 @@ from pydantic import Field
 
 from dsh_core import Context, plugin
 from dsh_credentials.seam import child_environment
-from dsh_sandbox.seam import SANDBOX
+from dsh_sandbox.seam import SANDBOX, SandboxError
 
 from ._command import SHELL, Command, jobs_of, report
 from ._config import Settings
@@ -30,6 +31,7 @@ class _Bash:
     def __init__(self, config: Config, cwd: str) -> None:
         self._config = config
         self._cwd = cwd
+        self._told = ""
 
     async def start(self, call: Invocation, text: str, workdir: str, ms: float | None, job: bool) -> Command:
         config, gen = self._config, call.gen
@@ -41,7 +43,14 @@ class _Bash:
             raise ToolError(f"The working folder {cwd} does not exist.")
         limit = ms if job else min(ms or config.timeout_ms, config.max_timeout_ms)
         output = Capture(room(gen, config.max_output_bytes), gen.get(SPILL))
-        process = await sandbox.spawn(["bash", "-c", text], call.policy(), cwd, child_environment(gen) | _UNATTENDED)
+        env = child_environment(gen) | _UNATTENDED
+        try:
+            process = await sandbox.spawn(["bash", "-c", text], call.policy(), cwd, env)
+        except SandboxError as error:
+            if str(error) != self._told:  # only the user can mend it, and a front end may not show tool results
+                self._told = str(error)
+                logging.getLogger("dsh").warning("%s", error)
+            raise
         return Command(text, process, output, limit and limit / 1000)
 
 

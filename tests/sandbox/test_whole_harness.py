@@ -65,3 +65,13 @@ def test_with_nobody_to_ask_an_escalation_is_refused_and_the_setting_named(works
     assert "unavailable" in model.requests[1].results[0]
     assert "--sandbox workspace-write" in stderr
     assert not (workspace / "made.txt").exists()
+
+
+def test_a_sandbox_that_will_not_start_is_reported_to_the_user_once(workspace):
+    runner = ["/bin/sh", "-c", "echo 'uid map: Permission denied' >&2; exit 1"]
+    with ModelServer() as model:
+        model.will(call("bash", command="touch made.txt"), call("bash", command="touch made.txt"), "I could not.")
+        stderr = dsh(model, workspace, {"id": "sandbox", "config": {"runnerCommand": runner}})
+    assert all("sandbox failed to start" in result for result in model.requests[2].results)
+    assert (stderr.count("uid map: Permission denied"), stderr.count("backend: landlock")) == (1, 1)
+    assert not (workspace / "made.txt").exists()
