@@ -79,6 +79,7 @@ class HttpRoute:
         self.name = name
         self.vendor = vendor
         self.settings = settings or _UNSET
+        self.key_name = self.settings.api_key_env or vendor.key or None
         self.pool = pool
         self.sign_in: tuple[Hashable, Any] = (None, None)
         """What a host's last sign-in came from, and what it left."""
@@ -145,10 +146,6 @@ class HttpRoute:
             raise LlmError("MALFORMED_RESPONSE", f"{self.name}: the reply is not a list of models.") from None
 
     # Credentials
-
-    @property
-    def key_name(self) -> str | None:
-        return self.settings.api_key_env or self.vendor.key or None
 
     async def configured(self, gen: Generation) -> bool:
         if await self._key(gen):

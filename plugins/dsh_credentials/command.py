@@ -33,6 +33,7 @@ class Config(BaseModel):
 
 @plugin(provides=[MAIN], uses=[CREDENTIALS], config=Config)
 def command(ctx: Context, config: Config) -> None:
+    """The `dsh login` command."""
     ctx.provide(MAIN, partial(_main, ctx, config))
 
 
@@ -63,13 +64,13 @@ async def _main(ctx: Context, config: Config, argv: Sequence[str]) -> int:
 async def _list(gen: Generation) -> None:
     for name, route in gen.contributions(ROUTES).items():
         state = "set up" if await route.configured(gen) else "-"
-        print(f"{name:<20}{state:<9}{getattr(route, 'key_name', None) or ''}".rstrip())
+        print(f"{name:<20}{state:<9}{route.key_name or ''}".rstrip())
     _say("to add one, run: dsh login PROVIDER")
 
 
 async def _login(gen: Generation, config: Config, args: argparse.Namespace) -> None:
     credentials, route = gen[CREDENTIALS], gen.contributions(ROUTES).get(args.name)
-    key_name = getattr(route, "key_name", None) if route else args.name
+    key_name = route.key_name if route else args.name
     flow = None if args.key else config.flows.get(args.name)
     visit = partial(_visit, not args.no_browser and sys.stderr.isatty())
     if args.forget:

@@ -35,6 +35,7 @@ class Config(BaseModel):
 
 @plugin(provides=[CREDENTIALS], config=Config)
 async def credentials(ctx: Context, config: Config) -> None:
+    """Find keys in commands, the credentials file, the environment and `.env`."""
     path = home() / ".credentials.yaml"
     dotenvs = [Path.cwd() / ".env"] * config.project_env + [home() / ".env"]
     # Kept, so that calls on the old and the new instance of a reload still share one renewal.

@@ -38,10 +38,13 @@ from .seam import (
 
 _OPAQUE = ("signature", "data", "encrypted", "redacted", "opaque")
 """Parts of the names under which providers keep what they must be given back."""
+_SPELT_OUT = {code: f"\\x{code:02x}" for code in (*range(9), 11, 12, *range(14, 32), *range(127, 160))}
+"""The control characters with which a model's text could drive a terminal."""
 
 
 @plugin(provides=[MAIN], uses=[LLM, DEFAULT_MODEL])
 def command(ctx: Context) -> None:
+    """The `dsh llm` command."""
     ctx.on(RETRY, lambda retry: _say(str(retry)))
     ctx.provide(MAIN, partial(_main, ctx))
 
@@ -103,7 +106,8 @@ async def _show(call: PreparedCall) -> None:
                     out = sys.stdout if isinstance(chunk, TextDelta) else sys.stderr
                     if line_open is sys.stderr and out is sys.stdout:
                         print(file=sys.stderr)
-                    print(encodable(chunk.text), end="", file=out, flush=True)
+                    out.buffer.write(encodable(chunk.text.translate(_SPELT_OUT if out.isatty() else {})).encode())
+                    out.buffer.flush()
                     line_open = None if chunk.text.endswith("\n") else out
                 elif isinstance(chunk, BlockEnd) and line_open:
                     print(file=line_open, flush=True)

@@ -15,7 +15,8 @@ from typing import Any
 import pytest
 from aiohttp import web
 
-from dsh_core import Tree
+from dsh_core import Context, Tree, plugin
+from dsh_credentials.seam import CREDENTIALS
 
 from .seam import (
     LLM,
@@ -44,12 +45,28 @@ _TOOL = ToolSpec("look_up", "Finds a word.", {"type": "object", "properties": {"
 _CALLS = (ToolCall("callAAAA1", "look_up", '{"word":"a"}'), ToolCall("callBBBB2", "look_up", '{"word":"b"}'))
 
 
+class _AnyKey:
+    """Every name resolves, and no real key is ever read."""
+
+    async def resolve(self, name: str) -> str:
+        return "conformance-key"
+
+    async def grant(self, provider: str, renew: object = None) -> None: ...
+    async def store(self, name: str, secret: object) -> None: ...
+
+
+@plugin(provides=[CREDENTIALS])
+def _credentials(ctx: Context) -> None:
+    ctx.provide(CREDENTIALS, _AnyKey())
+
+
 @dataclass
 class _Provider:
     pieces: Sequence[bytes]
     status: int = 200
     headers: Mapping[str, str] = field(default_factory=dict)
     stall: bool = False
+    drop: bool = False
     bodies: list[bytes] = field(default_factory=list)
     hung_up: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -63,6 +80,8 @@ class _Provider:
                 await asyncio.sleep(0)
             if self.stall:
                 await asyncio.Event().wait()
+            if self.drop and request.transport:
+                request.transport.close()
         finally:
             self.hung_up.set()
         return response
@@ -75,7 +94,7 @@ class AdapterSuite:
     content_type = "text/event-stream"
 
     def rows(self, url: str) -> list[dict[str, Any]]:
-        """The rows that mount the adapter, with `provider` pointed at *url*. `llm` and `credentials` are supplied."""
+        """The rows that mount the adapter, with `provider` pointed at *url*. `llm` and a stand-in key are supplied."""
         raise NotImplementedError
 
     def encode(self, blocks: Sequence[Block], finish: FinishReason, usage: Usage) -> list[bytes]:
@@ -129,6 +148,10 @@ class AdapterSuite:
         reply = await self._reply(_Provider(self._unfinished()))
         assert (reply.message.text, _code(reply) in ("TRANSPORT", "MALFORMED_RESPONSE")) == ("Partial", True), reply
 
+    async def test_a_broken_connection_is_an_error_that_can_be_retried(self) -> None:
+        reply = await self._reply(_Provider([], drop=True))
+        assert _code(reply) == "TRANSPORT", reply
+
     @pytest.mark.parametrize("body", [b"", b"<html><body>Sign in to the network</body></html>"])
     async def test_a_success_that_holds_no_answer_is_a_coded_error(self, body: bytes) -> None:
         reply = await self._reply(_Provider([body], headers={"Content-Type": "text/html"}))
@@ -147,8 +170,8 @@ class AdapterSuite:
             async for chunk in call.stream():
                 if isinstance(chunk, TextDelta) and call.reply.message.text == "Partial":
                     asyncio.get_running_loop().call_soon(call.request.cancel.set)
-            await provider.hung_up.wait()
             assert (call.reply.finish, call.reply.message.text) == ("aborted", "Partial"), call.reply
+            await provider.hung_up.wait()
 
     def _unfinished(self) -> list[bytes]:
         events = self.encode([Text("Partial")], "stop", _USAGE)
@@ -165,7 +188,7 @@ class AdapterSuite:
         await runner.setup()
         try:
             await web.TCPSite(runner, "127.0.0.1", 0).start()
-            rows = [{"id": name, "name": name} for name in ("credentials", "llm")]
+            rows: list[dict[str, Any]] = [{"id": "credentials", "name": _credentials}, {"id": "llm", "name": "llm"}]
             rows += self.rows(f"http://127.0.0.1:{runner.addresses[0][1]}")
             request = replace(Request(self.provider, self.model, (Message.user("Hello."),), tools=(_TOOL,)), **fields)
             async with Tree.open(rows) as tree, asyncio.timeout(60):

@@ -28,6 +28,7 @@ class Config(BaseModel):
 
 @plugin(provides=[DEFAULT_MODEL], config=Config)
 def default_model(ctx: Context, config: Config) -> None:
+    """Choose the model for calls that name none."""
     ctx.provide(DEFAULT_MODEL, Chooser(config))
 
 

@@ -45,6 +45,7 @@ class Config(BaseModel):
 
 @plugin(config=Config)
 def fallback(ctx: Context, config: Config) -> None:
+    """Fall back from one model to the next, or spread calls over several."""
     runners = {chain.models[0]: _Runner(chain) for chain in config.chains}
 
     def listener(call: PreparedCall, next: Callable[..., Stream]) -> Stream:

@@ -19,6 +19,7 @@ _LONGEST_WAIT = 60
 
 @plugin
 def retry(ctx: Context) -> None:
+    """Repeat a model call that fails before any output, with back-off."""
     ctx.on(STREAM, lambda call, next: _retrying(call, next) if call.request.retry else next())
 
 

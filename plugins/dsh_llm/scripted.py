@@ -40,8 +40,6 @@ from .seam import (
     Usage,
 )
 
-__all__ = ["ScriptedRoute", "scripted"]
-
 
 class Call(BaseModel):
     name: str
@@ -79,6 +77,7 @@ class Config(BaseModel):
 
 @plugin(config=Config)
 def scripted(ctx: Context, config: Config) -> None:
+    """Play back replies from the config, in place of a model."""
     ctx.contribute(ROUTES, config.provider, ScriptedRoute(config))
 
 

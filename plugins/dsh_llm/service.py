@@ -44,6 +44,7 @@ _DELTAS = frozenset({TextDelta, ReasoningDelta, ToolCallDelta})
 
 @plugin(provides=[LLM])
 def llm(ctx: Context) -> None:
+    """Send provider-neutral requests to the routes that rows contribute."""
     ctx.provide(LLM, Service())
 
 

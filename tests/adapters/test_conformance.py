@@ -4,7 +4,7 @@ import pytest
 
 from dsh_llm.conformance import AdapterSuite
 from dsh_llm.seam import Text, ToolCall
-from tests.adapters.wires import APIS, KEY, spoken
+from tests.adapters.wires import APIS, spoken
 
 
 class Ours(AdapterSuite):
@@ -30,10 +30,6 @@ class TestProviders(Ours):
 class TestDeepSeek(Ours):
     provider = "deepseek-official"
     api = "anthropic-messages"
-
-    @pytest.fixture(autouse=True)
-    def key(self, home, monkeypatch):
-        monkeypatch.setenv("DEEPSEEK_API_KEY", KEY)
 
     def rows(self, url):
         return [{"id": "it", "name": "llm-deepseek", "config": {"baseURL": url}}]

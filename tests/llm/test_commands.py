@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 
+import pexpect
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
@@ -38,6 +39,13 @@ def test_the_answer_alone_goes_to_standard_output():
     assert re.fullmatch(
         r"dsh: using scripted/.*\ndsh: SERVER: .*retry 1.*\nHm.\ndsh: scripted/script: stop.*\n", done.stderr
     )
+
+
+def test_the_answer_is_utf8_in_any_locale_and_cannot_drive_a_terminal(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    words = ["llm", *script("café \x1b[2J"), "Hello"]
+    assert dsh(*words).stdout == "café \x1b[2J\n"
+    assert "café \\x1b[2J" in pexpect.spawn(DSH, words, timeout=None).read().decode()
 
 
 def test_json_describes_a_failure_too():

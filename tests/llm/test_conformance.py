@@ -1,34 +1,22 @@
-import json
+"""The adapter and the suite that docs/models.md shows, as a third party would run them."""
+
+import re
 
 import pytest
 
 from dsh_core import plugin
-from dsh_llm.conformance import AdapterSuite
-from dsh_llm.seam import STREAM, Text, TextDelta
+from dsh_llm.seam import STREAM, TextDelta
+from tests.support.parts import ROOT
+
+FILES = dict(re.findall(r'```python title="(.*?)"\n(.*?)```', (ROOT / "docs/models.md").read_text(), re.S))
+exec(FILES["test_acme.py"], documented := {})
+TestAcme = documented["TestAcme"]
 
 
-class TestCompletions(AdapterSuite):
-    provider = "local"
-
-    def rows(self, url):
-        config = {"providers": {"local": {"api": "openai-completions", "baseURL": f"{url}/v1"}}}
-        return [{"id": "llm-providers", "name": "llm-providers", "config": config}]
-
-    def encode(self, blocks, finish, usage):
-        def delta(index, block):
-            if isinstance(block, Text):
-                return {"content": block.text}
-            function = {"name": block.name, "arguments": block.arguments}
-            return {"tool_calls": [{"index": index, "id": block.id, "function": function}]}
-
-        reason = {"stop": "stop", "tool-calls": "tool_calls", "max-tokens": "length"}[finish]
-        events = [
-            *({"choices": [{"delta": delta(index, block)}]} for index, block in enumerate(blocks)),
-            {"choices": [{"delta": {}, "finish_reason": reason}]},
-            {"choices": [], "usage": {"prompt_tokens": usage.input, "completion_tokens": usage.output}},
-        ]
-        lines = [*(json.dumps(event, ensure_ascii=False) for event in events), "[DONE]"]
-        return [f"data: {line}\n\n".encode() for line in lines]
+@pytest.fixture(autouse=True)
+def installed(tmp_path, monkeypatch):
+    (tmp_path / "acme_llm.py").write_text(FILES["acme_llm.py"])
+    monkeypatch.syspath_prepend(tmp_path)
 
 
 async def test_the_suite_catches_a_stream_that_is_split_at_the_wrong_line_ends():
@@ -36,7 +24,7 @@ async def test_the_suite_catches_a_stream_that_is_split_at_the_wrong_line_ends()
         async for chunk in next():
             yield TextDelta(chunk.index, chunk.text.splitlines()[0]) if isinstance(chunk, TextDelta) else chunk
 
-    class Broken(TestCompletions):
+    class Broken(TestAcme):
         def rows(self, url):
             return [*super().rows(url), {"id": "lossy", "name": plugin(lambda ctx: ctx.on(STREAM, lossy))}]
 

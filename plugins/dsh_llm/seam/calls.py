@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
@@ -68,18 +69,21 @@ class PreparedCall(Protocol):
 
 
 class Route(Protocol):
-    """The way to one provider, contributed to `ROUTES` under the provider's name."""
+    """The way to one provider, contributed to `ROUTES` under the provider's name.
 
-    @property
-    def key_name(self) -> str | None:
-        """The name under which `dsh login` stores this provider's key."""
-        return None
+    A subclass needs only `stream` and `model`.
+    """
 
+    key_name: str | None = None
+    """The name under which `dsh login` stores this provider's key."""
+
+    @abstractmethod
     def model(self, id: str) -> ModelInfo:
         """Describe a model. An unlisted one gets the route's defaults."""
 
     def models(self) -> Sequence[ModelInfo]:
         """The listed models. The first is the one to use when the user names none."""
+        return ()
 
     async def served(self, gen: Generation) -> Sequence[str]:
         """Ask the endpoint for the ids of its models. Raises `LlmError`."""
@@ -87,7 +91,9 @@ class Route(Protocol):
 
     async def configured(self, gen: Generation) -> bool:
         """Whether the user has set this route up, say with a key. It makes no request."""
+        return False
 
+    @abstractmethod
     def stream(self, request: Request, model: ModelInfo, gen: Generation) -> Stream:
         """Send an already projected request, once. Raising `LlmError` ends the stream with that error.
 
