@@ -9,17 +9,10 @@ from typing import Any
 
 from dsh_llm.seam import ModelInfo, Prices
 
-__all__ = ["listed", "lookup"]
+from .vendors import ALIASES
 
 _DATA = Path(__file__).with_name("catalog_data")
-_ALIASES = {
-    "azure-openai-responses": "azure",
-    "bedrock": "amazon-bedrock",
-    "copilot": "github-copilot",
-    "deepseek-official": "deepseek",
-    "moonshot": "moonshotai",
-    "vertex": "google-vertex",
-}
+_FILES = {**ALIASES, "deepseek-official": "deepseek"}
 
 
 def lookup(provider: str, model: str) -> ModelInfo | None:
@@ -34,7 +27,7 @@ def listed(provider: str) -> list[ModelInfo]:
 
 @cache
 def _models(provider: str) -> dict[str, Any]:
-    name = f"{_ALIASES.get(provider, provider)}.json"
+    name = f"{_FILES.get(provider, provider)}.json"
     path = next((path for path in _DATA.iterdir() if path.name == name), None)
     return json.loads(path.read_bytes())["models"] if path else {}
 

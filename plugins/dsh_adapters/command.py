@@ -16,6 +16,7 @@ from dsh_llm.seam import ROUTES, LlmError, ModelInfo
 
 @plugin(provides=[MAIN])
 def command(ctx: Context) -> None:
+    """The `dsh models` command."""
     ctx.provide(MAIN, partial(_main, ctx))
 
 

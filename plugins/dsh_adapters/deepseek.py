@@ -44,6 +44,7 @@ class Config(Settings):
 
 @plugin(config=Config, uses=[CREDENTIALS])
 async def deepseek(ctx: Context, config: Config) -> None:
+    """Reach DeepSeek's own endpoint, as the provider `deepseek-official`."""
     settings = Provider.model_construct(
         api_key_env=config.api_key_env,
         reasoning=config.reasoning_effort,

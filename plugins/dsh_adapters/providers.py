@@ -31,6 +31,7 @@ class Config(Settings):
 
 @plugin(config=Config, uses=[CREDENTIALS])
 async def providers(ctx: Context, config: Config) -> None:
+    """Reach the known vendors, and any URL that speaks one of the five protocols."""
     routes = []
     for name in dict.fromkeys([*config.providers, *VENDORS]):
         settings = config.providers.get(name)

@@ -210,4 +210,5 @@ async def _stream(call: PreparedCall, turn: Turn) -> None:
     config=Config,
 )
 def loop(ctx: Context, config: Config) -> None:
+    """Run each step of a turn: a model request, then its tool calls."""
     ctx.provide(LOOP, Steps(ctx, config))

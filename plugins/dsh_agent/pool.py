@@ -143,6 +143,7 @@ async def _seats(limits: Config) -> AsyncIterator[Seats]:
 
 @plugin(provides=[AGENTS], uses=[SESSIONS, LOOP], config=Config)
 async def pool(ctx: Context, config: Config) -> None:
+    """Keep one live agent for each session, and close the idle ones."""
     service = Pool(ctx, await ctx.keep(("agent-pool", ctx.id), lambda: _seats(config)))
     ctx.provide(AGENTS, service)
     ctx.on(RETRY, service.note)

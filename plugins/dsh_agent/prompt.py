@@ -61,4 +61,5 @@ class SystemPrompt:
 
 @plugin(provides=[PROMPTER], config=Config)
 def prompt(ctx: Context, config: Config) -> None:
+    """Build the system prompt from the sections that rows contribute."""
     ctx.provide(PROMPTER, SystemPrompt(config))

@@ -58,9 +58,6 @@ class Approval(Protocol):
     async def decide(self, request: ApprovalRequest, session: Session, answerer: Answerer | None) -> Decision:
         """Say whether a call may run, and log why. With nobody to ask, deny at once."""
 
-    def notice(self, answerer: Answerer | None) -> str:
-        """What the model is told beforehand about asking for more access."""
-
 
 @dataclass(frozen=True, slots=True)
 class Preset:

@@ -9,18 +9,7 @@ from typing import Literal, Protocol
 
 from dsh_core import Event, Generation, Service
 
-__all__ = [
-    "APPROVE_RELOAD",
-    "MODES",
-    "POLICY",
-    "SANDBOX",
-    "Mode",
-    "Policies",
-    "Policy",
-    "Process",
-    "Sandbox",
-    "SandboxError",
-]
+__all__ = ["APPROVE_RELOAD", "POLICY", "SANDBOX", "Mode", "Policies", "Policy", "Process", "Sandbox", "SandboxError"]
 
 Mode = Literal["read-only", "workspace-write", "danger-full-access"]
 MODES: tuple[Mode, ...] = ("read-only", "workspace-write", "danger-full-access")

@@ -15,7 +15,7 @@ from dsh_llm.seam import Block, Message, Reasoning, Text, ToolCall
 
 from .seam import LogEvent, Session, SessionError, SessionInfo, Store
 
-__all__ = ["StoreConformance", "log_turn"]
+__all__ = ["StoreConformance"]
 
 
 def log_turn(session: Session, prompt: str, answer: str = "Done.", calls: Sequence[str] = ()) -> None:
