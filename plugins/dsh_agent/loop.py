@@ -26,7 +26,7 @@ from dsh_llm.seam import (
 )
 from dsh_tools.seam import PIPELINE, ToolResult
 
-from . import record, tokens
+from . import images, record, tokens
 from .config import Settings
 from .seam import BEFORE_STEP, COMPACTOR, LOOP, PROMPT, PROMPTER, Ending, Turn
 
@@ -66,6 +66,8 @@ class Steps:
         await self._answer(turn, reply.message.tool_calls)
         turn.log("step/end", usage=reply.usage.to_json())
 
+        if reply.error and images.give_up(turn, reply.error):
+            return None
         if reply.error and reply.error.code == "CONTEXT_WINDOW_EXCEEDED":
             turn.overflows += 1
             with self._ctx.lease() as gen:
@@ -181,7 +183,7 @@ async def _ask(gen: Generation, turn: Turn) -> Reply:
     request = await _request(gen, turn)
     record.log_settings(turn, request)
     session = turn.agent.session
-    messages = tuple([message for _, message in session.history])
+    messages = images.messages(session)
     call = gen[LLM].prepare(gen, replace(request, messages=messages, tool_history=record.first_tools(session)))
     record.log_model(turn, call.model)
     whole = False

@@ -10,7 +10,7 @@ import pytest
 from dsh_agent.harness import Harness, Options
 from dsh_agent.seam import BEFORE_STEP, PROMPT
 from dsh_core import plugin
-from dsh_llm.seam import Usage
+from dsh_llm.seam import Image, Text, Usage
 from tests.support.harness import configure, disable, logged, offer, running
 from tests.support.model_server import Drop, Fail, Gate, Say, Think, call
 from tests.support.parts import DSH
@@ -226,6 +226,23 @@ async def test_a_model_failure_is_a_result(harness, model):
         result = await agent.run("Go")
         assert logged(agent, "turn/end")[0]["reason"]["error"]["status"] == 401
     assert (result.reason, result.error.code) == ("error", "AUTH")
+
+
+async def test_a_refused_image_does_not_end_the_session(model, work):
+    def judge(request):
+        return Fail(400, "image dimensions exceed 8000 pixels") if "SFVHRQ==" in str(request.body) else "Seen."
+
+    model.reply = judge
+    (provider,) = (row["config"]["providers"] for row in model.rows() if row["id"] == "llm-providers")
+    vision = {name: {"defaultInput": ["text", "image"]} for name in provider}
+    for data in ("SFVHRQ==", "c21hbGw="):
+        async with Harness.open("base", model.rows(), [{"id": "llm-providers", "config": {"providers": vision}}]) as h:
+            assert (await h.run([Text("Look."), Image("image/png", data)], "a")).text == "Seen."
+            model.will(Fail(400, "no such tool as read_image"))
+            assert (await h.run("Again.", "a")).error.code == "INVALID_REQUEST"
+    assert len(model.requests) == 5
+    assert "exceed 8000 pixels" in model.requests[1].texts()[0]
+    assert "c21hbGw=" in str(model.requests[4].body)
 
 
 async def test_a_dropped_connection_keeps_the_text(harness, model):
