@@ -2,17 +2,20 @@
 
 import type { ExtensionUIContext } from "@earendil-works/pi-coding-agent";
 import type { Json } from "./child.ts";
-import { asText } from "./reply.ts";
+import { asText, brief } from "./reply.ts";
 
 type Dialog = (ui: ExtensionUIContext, params: Json, signal: AbortSignal) => Promise<Json>;
 
 const OTHER = "Something else";
 
 const approve: Dialog = async (ui, request, signal) => {
+  const { escalation, subject, reason } = request;
+  const rest = Object.entries(request.arguments).filter(([, value]) => ![escalation, subject, reason].includes(value));
   const lines = [
-    request.escalation && `Sandbox: ${request.escalation}, for this call only`,
-    request.subject || JSON.stringify(request.arguments),
-    request.reason && `Reason given: ${request.reason}`,
+    escalation && `Sandbox: ${escalation}, for this call only`,
+    subject,
+    ...rest.map(([name, value]) => `${name}: ${brief(JSON.stringify(value))}`),
+    reason && `Reason given: ${reason}`,
   ];
   const yes = await ui.confirm(`Allow dsh to use ${request.tool}?`, asText(lines.filter(Boolean).join("\n")), { signal });
   return { answer: yes ? "once" : "deny" };

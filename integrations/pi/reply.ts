@@ -13,7 +13,7 @@ export const asText = (text: string) =>
     .replaceAll("\r\n", "\n")
     .replace(/[\0-\x08\x0b-\x1f\x7f-\x9f]/g, (code) => `\\x${code.charCodeAt(0).toString(16).padStart(2, "0")}`);
 
-const brief = (text: string) =>
+export const brief = (text: string) =>
   text.length > SHOWN ? `${text.slice(0, SHOWN).toWellFormed()}… (${text.length - SHOWN} more characters)` : text;
 
 export class Reply {
