@@ -254,6 +254,21 @@ def test_edits_appear_in_the_inspector_while_an_answer_streams(page, visit, mode
     assert "Be brief." in model.requests[0].system and "Be kind." in model.requests[1].system
 
 
+def test_a_commands_edit_to_the_harness_loads_only_once_it_is_accepted(page, visit, model, work):
+    (work / "style.py").write_text(STYLE)
+    model.will(call("bash", command="sed -i s/brief/bold/ style.py"), "Edited.")
+    visit("--sandbox", "danger-full-access", rows=[{"id": "style", "name": "./style.py:style"}])
+    send(page, "Edit")
+    expect(page.get_by_role("log")).to_contain_text("Edited.")
+    page.keyboard.press("Alt+2")
+    latest = page.get_by_label("Generations").get_by_role("listitem").first
+
+    button(page, "Reload").click()
+    expect(latest).to_contain_text(re.compile(r"Edit refused.*style\.py", re.DOTALL))
+    button(page, "Accept those changes and reload").click()
+    expect(latest).to_contain_text(re.compile("Generation 2.*restarted.*style"))
+
+
 def test_with_no_agent_the_page_is_the_inspector_in_either_theme_and_at_any_width(page, work):
     def background():
         return page.evaluate("getComputedStyle(document.body).backgroundColor")
