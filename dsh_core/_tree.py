@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeVar, overload
 
@@ -74,9 +74,8 @@ class Tree:
                 failure = error  # raised outside the task group, which would wrap it in an ExceptionGroup
             finally:
                 tasks.cancel_scope.cancel()
-                with anyio.CancelScope(shield=True):
+                with closing(code), anyio.CancelScope(shield=True):
                     await runtime.close(grace)
-                code.close()
         if failure:
             raise failure
 

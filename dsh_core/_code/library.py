@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import gc
 import typing
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,6 +12,9 @@ from .._saving import cut_in_mid_line
 from .imports import absolute, imports, imports_by_name, lineage
 from .roots import Root, is_fixed
 from .unit import Unit
+
+MAX_DEAD = 200
+"""Old modules are big cycles of few objects, and Python schedules a collection by counting objects."""
 
 
 class Load:
@@ -39,6 +43,7 @@ class Library:
         self._current: dict[tuple[Root, str], Unit] = {}
         self._outdated: dict[tuple[Root, str], Unit] = {}
         self._added: list[Unit] = []
+        self._dead = 0
 
     def open(self, root: Root, name: str) -> Unit | None:
         """The current version of a module. All that it may import is read and parsed with it."""
@@ -112,6 +117,10 @@ class Library:
         if unused:
             for clear in getattr(typing, "_cleanups", ()):  # `Optional[C]` is cached, and would keep C's module
                 clear()
+        self._dead += len(unused)
+        if self._dead >= MAX_DEAD and gc.isenabled():
+            self._dead = 0
+            gc.collect()
 
     def _forget(self, unit: Unit) -> None:
         if self._current.get((unit.root, unit.name)) is unit:

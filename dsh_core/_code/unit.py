@@ -10,7 +10,7 @@ import builtins
 import linecache
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import decode_source, module_from_spec, spec_from_file_location
@@ -181,6 +181,17 @@ class _Finder:
         assert module.__spec__
         unit, name = module.__spec__.loader_state, module.__name__
         unit.register(name, unit.get(name.partition(".")[2]))
+
+    def get_data(self, path: str) -> bytes:
+        """For `pkgutil.get_data(__package__, ...)`."""
+        return Path(path).read_bytes()
+
+    def find_distributions(self, context: Any = None) -> Iterable[object]:
+        """For `importlib.metadata.version(__name__)`."""
+        from importlib.metadata import distributions
+
+        match = re.fullmatch(r"_dsh\d+\.(.+)", getattr(context, "name", None) or "")
+        return distributions(name=match[1]) if match else ()
 
 
 sys.meta_path.insert(0, _Finder())

@@ -164,9 +164,10 @@ async def test_a_single_file_reloads_with_its_neighbours_which_hide_no_installed
         assert await reload(tree) == set()
 
 
-async def test_ordinary_python_works_in_a_versioned_package(app):
+async def test_ordinary_python_works_in_a_versioned_package(app, site):
+    write(site, {"kit-7.dist-info/METADATA": "Name: kit\nVersion: 7\n"})
     head = """
-        import dataclasses, pickle, pathlib, importlib.resources, pydantic
+        import dataclasses, pickle, pathlib, pkgutil, importlib.metadata, importlib.resources, pydantic
         from . import *
         from . import ring_a
         @dataclasses.dataclass
@@ -181,7 +182,9 @@ async def test_ordinary_python_works_in_a_versioned_package(app):
             Outer(inner={"n": 2}).inner.n,
             int((pathlib.Path(__file__).parent / "data.txt").read_text()),
             int(importlib.resources.files(__package__).joinpath("data.txt").read_text()),
+            int(pkgutil.get_data(__package__, "data.txt")),
             thing(), BOUND, ring_a.ring_b.ring_a.N,
+            int(importlib.metadata.version(__package__)),
         ]
     """
     files = {
@@ -194,7 +197,7 @@ async def test_ordinary_python_works_in_a_versioned_package(app):
         "kit/main.py": provider("facts", "facts", head),
     }
     async with app(files, row="./kit/main.py") as tree:
-        assert get(tree, "facts") == [1, 2, 3, 3, 4, 5, 6]
+        assert get(tree, "facts") == [1, 2, 3, 3, 3, 4, 5, 6, 7]
     assert not versions()
 
 
@@ -271,6 +274,23 @@ async def test_old_code_is_collected(app, tmp_path, ending):
         gc.collect()
         assert list(seen) == [get(tree, "x")]
     assert not [name for name in linecache.cache if str(tmp_path) in name]
+
+
+async def test_old_modules_do_not_pile_up_waiting_for_pythons_collector(app, tmp_path):
+    parts = {f"part{n}.py": "import words" for n in range(50)}
+    source = provider("a", "words", "import words, " + ", ".join(name[:-3] for name in parts))
+    thresholds = gc.get_threshold()
+    async with app({**parts, "a.py": source, "words.py": "N = 0"}, a="./a.py") as tree:
+        first = weakref.ref(get(tree, "a"))
+        gc.set_threshold(0)
+        try:
+            for n in range(1, 9):
+                write(tmp_path, {"words.py": f"N = {n}"})
+                await tree.reload()
+        finally:
+            left = first()
+            gc.set_threshold(*thresholds)
+        assert left is None
 
 
 async def test_a_kept_resource_outlives_its_maker_with_its_lazy_imports(app, tmp_path):
