@@ -60,7 +60,7 @@ class Transaction:
 
         # Nothing below can fail.
         graph.commit()
-        runtime.code.commit()
+        runtime.code.end(keep=True)
         for instance, node in kept:
             instance.row, instance.place = node.row, node.place
         self.started, self.stopped = started, stopped
@@ -76,7 +76,7 @@ class Transaction:
 
     async def rollback(self) -> None:
         self._runtime.graph.rollback()
-        self._runtime.code.rollback()
+        self._runtime.code.end(keep=False)
         self._runtime.drain.retire(self.started)
         with anyio.move_on_after(2 * self._runtime.stop_timeout, shield=True):
             for instance in self.started:

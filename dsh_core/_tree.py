@@ -134,7 +134,7 @@ class Tree:
     @property
     def sources(self) -> frozenset[Path]:
         """Every file whose creation, change or removal a reload would pick up."""
-        return frozenset(self._files | self._runtime.code.files)
+        return frozenset(self._files | self._runtime.code.contents.keys())
 
     async def _load(self, kind: Literal["start", "reload"]) -> None:
         runtime = self._runtime
@@ -143,10 +143,11 @@ class Tree:
             with self.lease() as gen:
                 if veto := await gen.serial(BEFORE_RELOAD):
                     raise CompositionError([Problem(str(veto))])
+            stale = runtime.code.refresh()  # first, since a composition too may have been installed
             composition = compose(self._layers, previous)
             self._files |= composition.files  # so that mending a file that broke this load is noticed
             known = previous.warnings if previous else ()
-            for warning in (*(w for w in composition.warnings if w not in known), *runtime.code.refresh()):
+            for warning in (*(w for w in composition.warnings if w not in known), *stale):
                 runtime.report("warning", warning)
             if composition.problems and not composition.rows:
                 raise CompositionError(composition.problems)

@@ -41,10 +41,6 @@ class Code:
         """What the open transaction has resolved, and may yet start."""
         self._before: dict[Path, bytes | None] = {}
 
-    @property
-    def files(self) -> set[Path]:
-        return set(self.contents)
-
     @cached_property
     def _library(self) -> Library:
         from .library import Library
@@ -76,14 +72,6 @@ class Code:
             self._resolved[key] = self._load(row)
         return self._resolved[key]
 
-    def commit(self) -> None:
-        """End a transaction, with or without a `refresh`, keeping what it loaded."""
-        self._end(keep=True)
-
-    def rollback(self) -> None:
-        """End a transaction, forgetting what it loaded."""
-        self._end(keep=False)
-
     def acquire(self, plugin: Plugin) -> None:
         """An instance of *plugin*, which may be one made in code, is starting."""
         if load := self._loads.get(plugin):
@@ -99,7 +87,7 @@ class Code:
     def close(self) -> None:
         """The tree has shut down."""
         self.on_load = None
-        self.rollback()
+        self.end(keep=False)
         if self._versioned:
             while self._loads:
                 self._library.drop(self._loads.popitem()[1])
@@ -107,7 +95,8 @@ class Code:
             self._library.end(keep=False)
             del self._library
 
-    def _end(self, *, keep: bool) -> None:
+    def end(self, *, keep: bool) -> None:
+        """End a transaction, with or without a `refresh`, and keep or forget what it loaded."""
         if self._busy:
             if self._versioned:
                 self._library.end(keep=keep)

@@ -40,11 +40,6 @@ def installed(group: str) -> dict[str, list[Entry]]:
     return _scan(tuple((folder, _modified(folder)) for folder in sys.path)).get(group, {})
 
 
-def rescan() -> None:
-    """Forget the last scan, so that the next sees packages installed, upgraded or removed since."""
-    _scan.cache_clear()
-
-
 def notice_installs() -> None:
     """Follow the packages installed and removed since the last call. The first call only takes stock."""
     global _path_files
@@ -58,7 +53,7 @@ def notice_installs() -> None:
         if before.get((folder, name)) != lines:
             site.addpackage(folder, name, None)
     invalidate_caches()
-    rescan()
+    _scan.cache_clear()
 
 
 def _read_path_files() -> Iterator[tuple[tuple[str, str], list[str]]]:

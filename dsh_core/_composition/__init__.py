@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._code.entry_points import rescan
 from ._composer import Composer, Composition, Layer
 
 __all__ = ["Composition", "Layer", "compose"]
@@ -12,8 +11,6 @@ __all__ = ["Composition", "Layer", "compose"]
 
 def compose(layers: Sequence[Layer], previous: Composition | None = None) -> Composition:
     """Apply *layers* in order. *previous* is the composition now running, if this is a reload."""
-    if previous:
-        rescan()
     composer = Composer(previous)
     for index, layer in enumerate(layers):
         composer.layer(layer, first=not index)

@@ -369,6 +369,19 @@ async def test_a_package_is_installed_upgraded_and_removed_while_running(app, si
         assert get(tree, "x") == 2
 
 
+async def test_one_reload_finds_a_composition_installed_editable_while_running(app, site, tmp_path, monkeypatch):
+    monkeypatch.setattr("site.getusersitepackages", lambda: str(site))
+    async with app({"a.py": provider("a", 1)}, a="./a.py") as tree:
+        write(tmp_path, {"src/kit/__init__.py": "", "src/kit/quiet.yml": "- {id: a, disabled: true}\n"})
+        write(
+            site,
+            {"kit.pth": f"{tmp_path}/src\n", "kit-1.dist-info/entry_points.txt": "[dsh.compositions]\nquiet = kit"},
+        )
+        write(tmp_path, {"app.yml": rows(a="./a.py") + "- include: quiet\n"})
+        await tree.reload()
+        assert get(tree, "a") is None
+
+
 async def test_a_file_as_windows_saves_it_loads(app, tmp_path):
     (tmp_path / "día.py").write_bytes(b"\xef\xbb\xbf" + provider("x", "'世界'").replace("\n", "\r\n").encode())
     async with app({}, a="./día.py") as tree:
