@@ -29,7 +29,7 @@ def options(policy: Policy, cwd: Path) -> list[str]:
     protected = [
         path
         for path in policy.protected
-        if (_inside(path, roots) or any(root.is_relative_to(path) for root in roots)) and os.path.exists(path)
+        if (_inside(path, roots) or any(_inside(root, [path]) for root in roots)) and os.path.exists(path)
     ]
     # A mount point cannot be renamed, so no folder above a guarded path can be swapped for another.
     pinned = {above for path in protected + hidden for above in path.parents if _inside(above, roots)}
@@ -47,4 +47,5 @@ def options(policy: Policy, cwd: Path) -> list[str]:
 
 
 def _inside(path: Path, roots: list[Path]) -> bool:
-    return any(path.is_relative_to(root) for root in roots)
+    """`is_relative_to` would cost a millisecond for each command."""
+    return f"{path}/".startswith(tuple(f"{root}".rstrip("/") + "/" for root in roots))

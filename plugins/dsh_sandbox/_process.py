@@ -28,7 +28,10 @@ export DSH_COMMAND="$mark"; exec "$@" 3<&-"""
 
 
 class Command:
-    """Implements `Process`. *wrapper* is the sandbox program with its options, and *launch* starts the process."""
+    """Implements `Process`. *wrapper* is the sandbox program with its options, and *launch* starts the process.
+
+    A *contained* command has a process namespace of its own, which takes every descendant with it.
+    """
 
     def __init__(
         self,
@@ -36,8 +39,10 @@ class Command:
         argv: Sequence[str],
         cwd: Path,
         env: Mapping[str, str],
-        launch: Callable[[Launch], subprocess.Popen[bytes]],
+        launch: Callable[[Launch], subprocess.Popen[bytes]] = lambda start: start(),
+        contained: bool = False,
     ) -> None:
+        self._contained = contained
         self._mark = os.urandom(12).hex().encode()
         self._waiting = anyio.Lock(fast_acquire=True)
         self._code: int | None = None
@@ -112,7 +117,8 @@ class Command:
             return
         with suppress(OSError):
             os.killpg(self._child.pid, signal.SIGKILL)
-        self._kill_strays()
+        if not self._contained:
+            self._kill_strays()
         with anyio.move_on_after(2, shield=True):  # a child that became root cannot be killed
             await self.wait()
         if self._rest is None:

@@ -84,7 +84,8 @@ class LocalSandbox:
                 self._warn_of(_landlock.unhidden(policy))
                 command = Command((), argv, cwd, env, partial(_landlock.launch, policy))
             else:
-                command = Command([*runner, *_options(backend, policy, cwd)], argv, cwd, env, lambda start: start())
+                wrapper = [*runner, *_options(backend, policy, cwd)]
+                command = Command(wrapper, argv, cwd, env, contained=backend == "bubblewrap")
             command.cleanup.push(stack.pop_all())
         await command.start(self._config.probeTimeoutMs / 1000)
         return command
