@@ -8,7 +8,7 @@ import anyio
 from pydantic import Field
 
 from dsh_core import Context, Flag, Generation, plugin
-from dsh_llm.seam import DEFAULT_MODEL, LLM, LlmError, Message, Request
+from dsh_llm.seam import DEFAULT_MODEL, LLM, LlmError, Message, Request, Text
 from dsh_sessions.seam import Session, SessionError
 from dsh_tools.seam import Caller
 
@@ -34,7 +34,8 @@ def titles(ctx: Context, config: Config) -> None:
         session = caller.session
         if session.last("session/title"):
             return
-        seq, prompt = next(((seq, m.text) for seq, m in session.history if m.kind == "user" and m.text), (0, ""))
+        typed = ((seq, block) for seq, m in session.history if m.kind == "user" for block in m.content)
+        seq, prompt = next(((seq, block.text) for seq, block in typed if isinstance(block, Text)), (0, ""))
         _log(session, prompt, seq, "fallback")
         if config.generate and prompt.strip() and not session.info.parent:
             done = Flag()

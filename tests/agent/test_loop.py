@@ -330,7 +330,7 @@ async def test_options_choose_the_model_and_the_tools(harness, model):
 async def test_a_title_costs_no_request_unless_a_model_is_to_write_it(harness, model):
     model.reply = lambda request: "Done." if request.tools else '"Mend the gate"\nmore'
     async with harness.agent() as agent:
-        await agent.run("Please\x1b mend\n the gate")
+        await agent.run([Text("Please\x1b mend\n the gate"), Text("The text of a skill.")])
         assert [title["title"] for title in logged(agent, "session/title")] == ["Please mend the gate"]
     assert len(model.requests) == 1
 
