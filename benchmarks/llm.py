@@ -15,13 +15,15 @@ from workers.llm_server import deltas
 METHOD = """
 Each client is one warmed-up process that streams from the same loopback server, through its public streaming call; for
 dsh that is the whole seam, with projection, retry and assembly. The figure is the client's CPU time, the median of
-three alternating rounds, and every answer is checked by hash. A burst is 3,000 deltas in one write. One at a time is
-1,000 deltas 1 ms apart, so it also holds the cost of waking for each. The tool argument comes in 100-byte deltas. Each
-of the 500 streams has 50 deltas, 20 ms apart. The peers are pi-ai 1.10.0 and LiteLLM 1.114.2.
+five alternating rounds, and every answer is checked by hash. A burst is 3,000 deltas in one write. One at a time is
+1,000 deltas 1 ms apart, so it is mostly the cost of waking for each, which aiohttp alone shows: that client only
+collects the bytes. The tool argument comes in 100-byte deltas. Each of the 500 streams has 50 deltas, 20 ms apart. The
+peers are pi-ai 1.10.0 and LiteLLM 1.114.2.
 """
 APIS = {"openai-completions": "chat completions", "anthropic-messages": "Messages"}
 TARGETS = {"pi-ai": 0.6, "LiteLLM": 0.05}
-ROUNDS = 3
+FLOOR = "aiohttp alone"
+ROUNDS = 5
 
 
 def cpu(client: Popen[str], api: str, kind: str, count: int, pause: float = 0, streams: int = 1) -> float:
@@ -49,6 +51,7 @@ def compared(clients: dict[str, Popen[str]]) -> Iterator[Figure]:
             micros = {who: s / count * 1e6 for who, s in in_turn(clients, api, "text", count, pause).items()}
             for peer, target in TARGETS.items():
                 yield Figure(f"CPU per delta, {name}, {pace}", "µs", micros["dsh"], peer, micros[peer], target)
+        yield Figure(f"CPU per delta, {name}, {pace}", "µs", micros["dsh"], FLOOR, micros[FLOOR])
     for api, name in APIS.items():
         small, large = (in_turn({"dsh": dsh}, api, "tool", count)["dsh"] * 1e3 for count in (5000, 50_000))
         yield Figure(f"CPU for a 5 MB tool argument, {name}", "ms", large, "dsh at 0.5 MB", small, 13)
@@ -73,5 +76,6 @@ def figures() -> Iterator[Figure]:
                 "dsh": start(sys.executable, WORKERS / "llm_python.py", "dsh", url),
                 "pi-ai": start(*node("llm_pi.mjs"), url),
                 "LiteLLM": start(python("py"), WORKERS / "llm_python.py", "litellm", url),
+                FLOOR: start(sys.executable, WORKERS / "llm_python.py", "aiohttp", url),
             }
         )

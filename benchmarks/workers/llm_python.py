@@ -1,8 +1,10 @@
-"""Calls through dsh or LiteLLM. For each line `API STREAMS PROMPT`, prints CPU seconds and each answer's hash."""
+"""Calls through one Python client. For each line `API STREAMS PROMPT`, prints CPU seconds and each answer's hash."""
 
 import asyncio
 import hashlib
+import json
 import os
+import re
 import sys
 from functools import partial
 from time import process_time
@@ -57,4 +59,18 @@ async def with_litellm():
     await serve(ask)
 
 
-asyncio.run(with_dsh() if WHO == "dsh" else with_litellm())
+async def with_aiohttp():
+    """The floor: it only takes the bytes as they come, and picks out the text at the end."""
+    import aiohttp
+
+    async def ask(api, prompt):
+        path = "/chat/completions" if api == "openai-completions" else "/v1/messages"
+        async with session.post(URL + path, json={"messages": [{"content": prompt}]}) as response:
+            body = b"".join([data async for data in response.content.iter_any()])
+        return json.loads(b'"%s"' % b"".join(re.findall(rb'"(?:content|text)":"([^"]*)"', body)))
+
+    async with aiohttp.ClientSession() as session:
+        await serve(ask)
+
+
+asyncio.run(globals()[f"with_{WHO}"]())
