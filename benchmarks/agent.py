@@ -15,7 +15,8 @@ model that answers at once. Runs alternate, and each figure is the median of sev
 from one request to the next over 50 steps. The first request is its `system`, `tools` and `messages` as compact JSON.
 A warm turn is the median of turns 6 to 35 of one session, through the official client. Resuming is CPU time from
 opening the log to the end of one more turn, with compaction off. The 200 sessions each run three turns with a tool
-step, in one process, while the model route, the prompt and the tools are rebuilt; every answer is checked.
+step, in one process, while the model route, the prompt and the tools are rebuilt; there the model takes up to three
+seconds to answer, and every answer is checked.
 """
 TARGETS = {
     "One-shot task, CPU": ("ms", 0.3),
@@ -42,4 +43,4 @@ def figures() -> Iterator[Figure]:
     own = work("agent_embedded.py")
     yield Figure("Resume 10,000 steps", "ms", own["resume"][0], "dsh at 1,000", own["resume"][1], 12)
     still, reloading, rate = own["crowd"]
-    yield Figure(f"200 sessions, {rate:.0f} reloads a second", "ms", reloading, "dsh, no reloads", still)
+    yield Figure(f"200 sessions, {rate:.1f} reloads a second", "ms", reloading, "dsh, no reloads", still)

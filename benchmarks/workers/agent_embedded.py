@@ -7,8 +7,9 @@ import tempfile
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from random import Random
 from statistics import median
-from time import perf_counter, process_time
+from time import perf_counter, process_time, sleep
 
 import anyio
 
@@ -22,9 +23,11 @@ NO_EXTRAS = [{"id": "compaction-basic", "disabled": True}, {"id": "session-title
 
 def reply(request):
     """Read a file, then repeat the user's message a word at a time."""
+    if (text := request.texts()[-1]).startswith("session"):  # one of the crowd, whose calls span many reloads
+        sleep(Random(f"{text}{len(request.messages)}").uniform(0, 3))
     if request.messages[-1]["role"] == "user":
         return call("read", file_path="a.txt")
-    return Say(*(f"{word} " for word in request.texts()[-1].split()))
+    return Say(*(f"{word} " for word in text.split()))
 
 
 async def resume(rows: list, steps: int) -> float:
