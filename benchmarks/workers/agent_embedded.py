@@ -1,5 +1,6 @@
 """Long sessions and many sessions, through the embedding API. Prints {figure: [numbers]}."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -43,10 +44,13 @@ async def resume(rows: list, steps: int) -> float:
             for event in turn:
                 data = json.loads(json.dumps(event.data).replace('"call_', f'"call_{number}_'))
                 events.append(replace(event, seq=len(events), data=data | ({"turn": number} if "turn" in data else {})))
+        with harness.tree.lease() as gen:
+            for run in range(5):
+                await gen[SESSIONS].add(replace(info, id=f"{steps}-{run}"), events)
+        events.clear()  # or the collector would walk this copy too
         times = []
         for run in range(5):
-            with harness.tree.lease() as gen:
-                await gen[SESSIONS].add(replace(info, id=f"{steps}-{run}"), events)
+            gc.collect()
             began = process_time()
             result = await harness.run("Go on.", f"{steps}-{run}")
             times.append(process_time() - began)

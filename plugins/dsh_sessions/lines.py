@@ -93,7 +93,11 @@ def load(path: Path) -> Contents:
     gc.disable()
     try:
         with path.open("rb") as file:
-            return parse(file, path)
+            contents = parse(file, path)
+        if len(contents.events) > 1000:
+            gc.freeze()  # this pair puts them in the oldest generation at once, which spares two walks
+            gc.unfreeze()
+        return contents
     finally:
         if collecting:
             gc.enable()
