@@ -168,9 +168,13 @@ class Plan:
                 for name, slot in zip(node.plugin.provides, node.provides, strict=True):
                     if (first := next(iter(graph.providers[slot]))) != id:
                         self._clash(name, graph.nodes[first], node)
-                for need in node.needs:
-                    if need.required and not node.owner and not graph.provider(node, need.slot):
-                        self._unmet(node, need)
+                unmet = [n for n in node.needs if n.required and not node.owner and not graph.provider(node, n.slot)]
+                if unmet and node.row.spare:
+                    self._stop(id)
+                    self._put(id, Node(node.row, node.place._replace(enabled=False), None, None, None))
+                    continue
+                for need in unmet:
+                    self._unmet(node, need)
                 if not node.instance:
                     self.waiting[id] = None
                 elif self.bindings(node) != node.instance.injects:

@@ -39,6 +39,8 @@ class Row:
     """Sorts the row among its siblings."""
     group: bool = False
     disabled: bool = False
+    spare: bool = False
+    """With an unmet need it counts as disabled, where any other row is an error."""
     inject: tuple[str, ...] = ()
     isolate: Mapping[str, bool | str] = field(default_factory=dict)
     intercept: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)

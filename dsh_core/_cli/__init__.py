@@ -18,9 +18,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         finally:
             if sys.stdout and not sys.stdout.closed:
                 sys.stdout.flush()
-    except BrokenPipeError:
+    except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the interpreter's own last flush complains
-        return 141
+        if isinstance(error, BrokenPipeError):
+            return 141
+        print(f"dsh: {error}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130
     finally:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import errno
 import gc
 import os
 import signal
@@ -12,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import anyio
 
+from .._composition import compose
 from .._composition._files import is_name
 from .._errors import CompositionError, describe
 from .._keys import MAIN
@@ -40,7 +42,7 @@ class _Launcher:
             self._loop.add_signal_handler(signal.SIGHUP, self._hung_up)
         code = 0
         with self._scope, ExitStack() as starting:
-            if is_name(self._launch.layers[0]) and sys.stdout and sys.stderr:
+            if _is_command(self._launch.layers[0]) and sys.stdout and sys.stderr:
                 starting.enter_context(_stdout_to_stderr())
             async with Tree.open(*self._launch.layers, watch=self._launch.watch, report=self._report) as tree:
                 starting.close()
@@ -70,7 +72,7 @@ class _Launcher:
             error: BaseException = raised
             while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
                 error = error.exceptions[0]
-            if isinstance(error, BrokenPipeError | CompositionError):
+            if isinstance(error, CompositionError) or getattr(error, "errno", None) in (errno.EPIPE, errno.ENOSPC):
                 raise error from None
             if isinstance(error, SystemExit) and isinstance(error.code, int | None):
                 return error.code or 0
@@ -103,6 +105,11 @@ class _Launcher:
             gc.unfreeze()  # so that replaced code can be collected
         if report.kind not in ("start", "change") or self._launch.watch:
             _say(f"warning: {report}" if report.kind == "warning" else str(report))
+
+
+def _is_command(profile: str) -> bool:
+    """Whether it is, or includes, an installed composition. A pipe is not looked into: it can be read only once."""
+    return is_name(profile) or (os.path.isfile(profile) and bool(compose([profile]).installed))
 
 
 @contextmanager

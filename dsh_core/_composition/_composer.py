@@ -27,7 +27,7 @@ MAX_FILES = 1000
 MAX_SUGGESTIONS = 50
 """Each one compares a word with every id, so thousands of unknown ids would take minutes."""
 _ROW_KEYS = ("id", *FIELDS, "group", "insert")
-_DIRECTIVES = ("include", "home", "compat")
+_DIRECTIVES = ("include", "home", "compat", "version")
 _GROUP = "cordis:group"
 
 
@@ -43,6 +43,8 @@ class Composition:
     """Each file that had something in it, by which a reload knows one that is half written."""
     folder: Path = field(default_factory=Path.cwd)
     """The working folder at the first load, against which layers resolve."""
+    installed: set[str] = field(default_factory=set)
+    """The installed compositions that were applied."""
 
 
 class Composer:
@@ -56,7 +58,6 @@ class Composer:
         self._open: list[tuple[Path, Value]] = []
         """The files being applied, outermost first, each with the item that asked for it."""
         self._applied = 0
-        self._installed: set[str] = set()
         self._profile = ""
         """The outermost installed composition, while it is being applied."""
         self._home: list[Value] | None = []
@@ -65,6 +66,8 @@ class Composer:
         """Whether the user's own file chose them, which an installed composition does not undo."""
         self._shared = False
         """Whether the file being applied also serves other profiles."""
+        self._partial = False
+        """Whether the profile has disabled a group, so that it may lack what a file for every profile needs."""
         self._incomplete = False
         """Whether a file could not be read, so that any id may be one of its rows."""
 
@@ -84,7 +87,7 @@ class Composer:
             stack = [(self._root, True)]
             for group, enabled in stack:
                 for position, draft in enumerate(group.members.values()):
-                    on = enabled and not ("disabled" in draft.values and draft.values["disabled"].data)
+                    on = enabled and not draft.disabled
                     if "config" in draft.values and isinstance(draft.name, str):
                         say = self._say if on else lambda problem, error: None
                         draft.values["config"] = self._compat.pruned(draft.id, draft.name, draft.values["config"], say)
@@ -118,9 +121,9 @@ class Composer:
                 return
             path = _files.locate(target, at)
             self._check_cycle(path, at)
-            if target in self._installed:
+            if target in self.result.installed:
                 return
-            self._installed.add(target)
+            self.result.installed.add(target)
             outer, self._profile = self._profile, self._profile or target
             try:
                 self._file(path, at, lambda items: self._items(items, parent))
@@ -168,6 +171,7 @@ class Composer:
         if not (layers := self._home):
             return
         self._home = None
+        self._partial = any(draft.group and draft.disabled for draft in self._drafts.values())
         for layer in layers:
             ((kind, relative),) = layer.data.items()
             if not profile and "{profile}" in relative.data:
@@ -213,6 +217,9 @@ class Composer:
             self._include(value.expect(str, "`include`", "a path or a composition's name"), value, parent)
         elif key == "compat":
             self._compat.extend(value)
+        elif key == "version":
+            if value.expect(int, "`version`", "a whole number") != 1:
+                raise value.error(f"this file has format version {value.data}, and this dsh reads 1. Upgrade dsh.")
         else:
             form = "`patch: PATH` or `settings: PATH`"
             for layer in value.expect(list, "`home`", "a list"):
@@ -259,7 +266,7 @@ class Composer:
             if "name" not in keys and not group:
                 self._unknown(id, item)
                 return
-            draft = Draft(id, item.mark, bool(group))
+            draft = Draft(id, item.mark, bool(group), spare=self._shared and self._partial)
             if "name" in keys and not group:
                 draft.set("name", keys.pop("name"))
             self._drafts[id] = draft
@@ -350,7 +357,7 @@ class Composer:
     def _ids_elsewhere(self) -> set[str]:
         """The rows of the other installed compositions, which a file for every profile may name."""
         other = Composer(None)
-        other._home_fixed, other._installed = True, set(self._installed)
+        other._home_fixed, other.result.installed = True, set(self.result.installed)
         other._drafts = {id: Draft(id, None, draft.group) for id, draft in self._drafts.items()}
         ids: set[str] = set()
         for name in installed(COMPOSITIONS):

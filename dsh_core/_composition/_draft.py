@@ -24,6 +24,11 @@ class Draft:
     parent: Draft | None = None
     members: dict[str, Draft] = field(default_factory=dict)
     values: dict[str, Value] = field(default_factory=dict)
+    spare: bool = False
+
+    @property
+    def disabled(self) -> bool:
+        return "disabled" in self.values and bool(self.values["disabled"].data)
 
     @property
     def name(self) -> object:
@@ -80,6 +85,7 @@ class Draft:
             parent=self.parent.id or None if self.parent else None,
             position=(position,),
             group=self.group,
+            spare=self.spare,
             marks=marks,
             base=Path(named.file).parent if named else None,
             **values,

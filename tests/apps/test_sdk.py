@@ -81,10 +81,10 @@ def project(tmp_path):
 
 @pytest.fixture
 def start(model, tmp_path, project):
-    def start(*rows, **initialize):
+    def start(*rows, profile="sdk", **initialize):
         patch = model.patch(tmp_path, {"id": "session-title", "disabled": True}, *rows, window=100_000_000)
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        process = subprocess.Popen([DSH, "--profile", "sdk", "--patch", patch], cwd=project, **pipes)
+        process = subprocess.Popen([DSH, "--profile", profile, "--patch", patch], cwd=project, **pipes)
         stack.callback(stop, process)
         client = Client(process)
         client.ask("initialize", **initialize)
@@ -311,10 +311,12 @@ def noisy(ctx):
 """
 
 
-def test_what_plugins_print_goes_to_standard_error(start, model, tmp_path):
+@pytest.mark.parametrize("profile", ["sdk", "mine.yml"])
+def test_what_plugins_print_goes_to_standard_error(start, model, tmp_path, project, profile):
+    (project / "mine.yml").write_text("- include: sdk")
     (tmp_path / "noisy.py").write_text(NOISY)
     model.will("Quiet.")
-    client = start({"id": "noisy", "name": "./noisy.py:noisy"})
+    client = start({"id": "noisy", "name": "./noisy.py:noisy"}, profile=profile)
     assert client.run("Go.") == "completed"
     assert client.ask("shutdown") == {}
     rest, noise = client.process.communicate()

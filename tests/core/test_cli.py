@@ -241,6 +241,13 @@ def test_a_closed_pipe_is_quiet(words):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+@pytest.mark.parametrize("words", [["schema"], ["models"]])
+def test_a_full_disk_is_one_line(words):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([DSH, *words], stdout=full, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (1, b"dsh: [Errno 28] No space left on device\n")
+
+
 def test_check_finds_every_error_and_starts_nothing():
     assert dsh("check", "greet").stdout == "greet: no errors; 2 enabled, 0 disabled\n"
     Path("bad.yml").write_text("- {id: nope}\n- {id: greeter, config: {greting: x}}\n- {id: b, name: kit-broken}\n")

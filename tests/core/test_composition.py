@@ -488,3 +488,29 @@ async def test_two_packages_that_claim_one_composition_are_both_named(kit):
     kit("rival")
     (problem,) = await problems("one")
     assert "kit 1.0" in problem and "rival 1.0" in problem
+
+
+async def test_a_file_may_state_its_version_and_a_newer_one_is_refused(write):
+    assert list(await load(write("a.yml", "- version: 1\n- {id: a, name: ANY}"))) == ["a"]
+    assert await problems(write("b.yml", "- version: 2")) == [
+        "b.yml:1: this file has format version 2, and this dsh reads 1. Upgrade dsh."
+    ]
+
+
+async def test_a_home_row_is_left_out_only_of_a_profile_that_lacks_its_needs(write, home):
+    (home / "cordis.patch.yml").write_text(
+        f"- {{id: late, name: '{write('p.py', PLUGINS)}:any', inject: [clock]}}\n"
+        f"- {{id: clock, name: '{os.path.abspath('p.py')}:clock', inject: [agents]}}\n"
+        "- {id: again, name: llm-retry, inject: [llm]}\n"
+    )
+
+    async def states(*layers):
+        rows = await load(*layers)
+        return [rows[id].state for id in ("late", "clock", "again")]
+
+    assert await states("base") == ["active"] * 3
+    assert await states("login") == ["disabled", "disabled", "active"]
+    assert await states("sessions") == ["disabled"] * 3
+    assert "'clock' needs the service 'agents'" in "".join(
+        await problems("base", [{"id": "base-agent", "disabled": True}])
+    )

@@ -49,8 +49,8 @@ def _row(row: RowInfo) -> Frame:
 
 
 def _values(row: RowInfo) -> list[Frame]:
-    origins = row.origins or {}
-    written = {**({"config": row.config} if row.config and not row.group else {}), **(row.options or {})}
+    origins = row.origins
+    written = {**({"config": row.config} if row.config and not row.group else {}), **row.options}
     return [
         {
             "key": ".".join(map(str, path)),
