@@ -63,7 +63,9 @@ export function readSettings(): Settings {
   };
 
   const file = settingsFile();
-  for (const [key, value] of Object.entries(readObject(file))) {
+  const { version = 1, ...written } = readObject(file);
+  if (version !== 1) throw new Error(`${file}: only version 1 can be read. Upgrade dsh, then run: dsh pi install`);
+  for (const [key, value] of Object.entries(written)) {
     const rule = KEYS.get(key)?.[1];
     if (!rule) throw new Error(`${file}: there is no setting "${key}". They are: ${[...KEYS.keys()].join(", ")}.`);
     set(key, rule, value, `${file}: ${key}`);
