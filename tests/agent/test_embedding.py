@@ -6,6 +6,7 @@ import pytest
 
 from dsh_agent.harness import Approver, Harness, Options
 from dsh_llm.seam import TextDelta
+from tests.support.guards import PYTHON, PYTHON_ROOTS
 from tests.support.harness import logged
 from tests.support.model_server import Gate, Say, call
 from tests.support.parts import ROOT, program
@@ -76,7 +77,7 @@ async def test_a_scripted_model_fixes_a_failing_test_in_a_git_repository(model, 
         "class Add(unittest.TestCase):\n    def test(self):\n        self.assertEqual(add(2, 3), 5)\n"
     )
     git("init"), git("add", "."), git("commit", "-m", "Start")
-    test = f"{sys.executable} -B -m unittest"
+    test = f"{PYTHON} -B -m unittest"
     model.will(
         bash(test),
         Say(call("grep", pattern="def add"), call("read", file_path="maths.py")),
@@ -84,7 +85,11 @@ async def test_a_scripted_model_fixes_a_failing_test_in_a_git_repository(model, 
         Say(bash(test), bash(f"touch {tmp_path}/escaped"), bash("git diff --stat")),
         "Fixed.",
     )
-    async with Harness.open("base", model.rows(), [{"id": "sandbox", "config": {"backend": backend}}]) as harness:
+    rows = [
+        {"id": "sandbox", "config": {"backend": backend}},
+        {"id": "sandbox-policy", "config": {"writableRoots": PYTHON_ROOTS}},
+    ]
+    async with Harness.open("base", model.rows(), rows) as harness:
         assert (await harness.run("Fix the failing test")).text == "Fixed."
 
     failing, found, _, _, passing, _, changed = model.requests[-1].results

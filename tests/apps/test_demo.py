@@ -6,14 +6,15 @@ from tests.support.parts import DSH
 
 def demo(folder, **env):
     done = subprocess.run([DSH, "demo"], cwd=folder, env=os.environ | env, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
+    assert done.returncode == 0, done.stderr
+    return done.stdout, done.stderr
 
 
 def test_the_demo_shows_each_promise_and_leaves_nothing_behind(tmp_path, home):
     (home / "cordis.patch.yml").write_text("not: [a patch")
-    out = demo(tmp_path, TMPDIR=str(tmp_path), DSH_PERMISSION_MODE="danger-full-access")
+    out, err = demo(tmp_path, TMPDIR=str(tmp_path), DSH_PERMISSION_MODE="danger-full-access")
 
+    assert err == ""
     for expected in (
         "The model is a script",
         "base-agent",
@@ -38,5 +39,6 @@ def test_the_demo_is_honest_where_no_sandbox_starts(tmp_path):
     broken = tmp_path / "bwrap"
     broken.write_text("#!/bin/sh\necho 'bwrap: No permissions to create a new namespace' >&2\nexit 1\n")
     broken.chmod(0o755)
-    out = demo(tmp_path, PATH=f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    out, err = demo(tmp_path, PATH=f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    assert "No permissions to create a new namespace" in err and "backend: landlock" in err
     assert "No sandbox could start" in out and "was written" not in out and "STILL HERE" in out

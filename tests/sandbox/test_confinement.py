@@ -4,7 +4,6 @@ import ctypes
 import os
 import socket
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -13,10 +12,9 @@ import pytest
 from dsh_core import plugin
 from dsh_credentials.seam import SECRETS, Secrets
 from dsh_sandbox.seam import SandboxError
-from tests.support.guards import guards, linux, run
+from tests.support.guards import PYTHON, PYTHON_ROOTS, guards, linux, run
 
 pytestmark = linux
-PYTHON = os.path.realpath(sys.executable)
 
 
 @pytest.fixture
@@ -171,7 +169,7 @@ async def test_landlock_leaves_the_harness_free(workspace, outside):
 
 async def test_programs_get_terminals_and_shared_memory(backend, workspace):
     script = f"{PYTHON} -Sc 'import os, multiprocessing as m; os.openpty(); m.Lock(); print(1)'"
-    async with guards(backend) as tree:
+    async with guards(backend, writableRoots=PYTHON_ROOTS) as tree:
         assert await run(tree, script, workspace) == (0, "1\n")
 
 

@@ -11,6 +11,9 @@ from dsh_sandbox.seam import POLICY, SANDBOX
 from tests.support.parts import ROOT, program
 
 GUARDS = str(ROOT / "compositions/base/guards.yml")
+PYTHON = os.path.realpath(sys.executable)
+# Under bubblewrap /tmp is a command's own, so a Python that is installed there must be let in by name.
+PYTHON_ROOTS = [sys.base_prefix] if PYTHON.startswith("/tmp/") else []
 linux = pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap and Landlock are Linux's")
 
 
