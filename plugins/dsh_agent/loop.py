@@ -9,6 +9,7 @@ from itertools import takewhile
 
 import anyio
 from pydantic import Field
+from pydantic_core import from_json
 
 from dsh_core import Context, Generation, optional, plugin
 from dsh_llm.seam import (
@@ -16,6 +17,7 @@ from dsh_llm.seam import (
     LLM,
     FinishReason,
     LlmError,
+    Message,
     PreparedCall,
     ReasoningDelta,
     Reply,
@@ -189,10 +191,30 @@ async def _ask(gen: Generation, turn: Turn) -> Reply:
     whole = False
     try:
         await _stream(call, turn)
-        whole = call.reply.finish not in ENDINGS
+        whole = True
     finally:
-        message = record.log_reply(turn, call.reply, whole)
-    return replace(call.reply, message=message)
+        reply = _forgiven(call.reply, messages)
+        message = record.log_reply(turn, reply, whole and reply.finish not in ENDINGS)
+    return replace(reply, message=message)
+
+
+def _forgiven(reply: Reply, history: Sequence[Message]) -> Reply:
+    """Let calls whose arguments are not JSON get an error result, but not for a third step in a row."""
+    if not (reply.error and reply.error.code == "MALFORMED_RESPONSE" and _garbled(reply.message)):
+        return reply
+    last = [message for message in history if message.role == "assistant" or message.kind == "user"][-2:]
+    if last and all(map(_garbled, last)):
+        return reply
+    return replace(reply, message=replace(reply.message, is_error=False), finish="tool-calls", error=None)
+
+
+def _garbled(message: Message) -> bool:
+    try:
+        for call in message.tool_calls:
+            from_json(call.arguments, allow_inf_nan=False)
+    except ValueError:
+        return True
+    return False
 
 
 async def _stream(call: PreparedCall, turn: Turn) -> None:

@@ -12,7 +12,7 @@ from dsh_agent.seam import BEFORE_STEP, PROMPT
 from dsh_core import plugin
 from dsh_llm.seam import Image, Text, Usage
 from tests.support.harness import configure, disable, logged, offer, running
-from tests.support.model_server import Drop, Fail, Gate, Say, Think, call
+from tests.support.model_server import Call, Drop, Fail, Gate, Say, Think, call
 from tests.support.parts import DSH
 
 
@@ -34,6 +34,26 @@ async def test_a_turn_is_logged_in_dshs_order(model, work, api):
         *("step/start", "system/message", "request/header", "request/context", "assistant/message"),
         *("tool/call", "tool/result", "step/end", "step/start", "assistant/message", "step/end", "turn/end"),
     ]
+
+
+@pytest.mark.parametrize("api", ["openai-completions", "anthropic-messages"])
+async def test_arguments_that_are_not_json_go_back_to_the_model(model, work, api):
+    (work / "notes.txt").write_text("alpha\n")
+    model.will(Say(Call("read", '{"file_path": notes.txt}'), call("read", file_path="notes.txt")), "Sorry.")
+    async with Harness.open("base", model.rows(api)) as harness:
+        result = await harness.run("Read it")
+
+    refused, read = model.requests[1].results
+    assert "not valid JSON" in refused and "alpha" in read
+    assert (result.text, result.reason, result.error) == ("Sorry.", "completed", None)
+
+
+async def test_a_model_that_never_writes_json_gets_three_tries_a_turn(harness, model):
+    model.will(*[Call("read", "{oops")] * 6)
+    async with harness.agent() as agent:
+        for requests in (3, 6):
+            result = await agent.run("Read it")
+            assert (result.reason, result.error.code, len(model.requests)) == ("error", "MALFORMED_RESPONSE", requests)
 
 
 async def test_a_resumed_session_sends_the_same_prefix_and_logs_no_settings_again(model, work):
