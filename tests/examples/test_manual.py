@@ -1,0 +1,50 @@
+"""The README's plugin works as it says, and the manual's links lead somewhere."""
+
+import re
+import subprocess
+import time
+
+import pytest
+
+from tests.support.model_server import ModelServer, call
+from tests.support.parts import DSH, ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
+
+
+def test_the_readmes_plugin_is_called_and_reloaded_between_steps(tmp_path):
+    for name, text in re.findall(r"```\w+\n# (\S+)\n(.*?)```", (ROOT / "README.md").read_text(), re.S):
+        (tmp_path / name).write_text(text)
+    dice, deadline = tmp_path / "dice.py", time.monotonic() + 60
+
+    def reply(request):
+        if request.results == ["1"]:
+            dice.write_text(dice.read_text().replace("random.randint(1, sides)", "7"))
+        if "7" in request.results or time.monotonic() > deadline:
+            return "Done."
+        time.sleep(0.05)
+        return call("roll", sides=1)
+
+    with ModelServer(reply) as model:
+        command = [DSH, "--watch", "--patch", model.patch(tmp_path), "--patch", "mine.yml", "Roll"]
+        done = subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+    last = model.requests[-1]
+    assert (done.returncode, done.stdout) == (0, "Done.\n"), done.stderr
+    assert (last.results[0], last.results[-1]) == ("1", "7")
+    assert "roll" in last.tools and "web_fetch" not in last.tools
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+
+
+def anchors(page):
+    return {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in re.findall("(?m)^#+ (.*)", prose(page))}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_to_a_file_and_a_heading(page):
+    for link, path, anchor in re.findall(r"\]\((?!https?:)(([^)#]*)#?([^)]*))\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), link
