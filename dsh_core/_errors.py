@@ -54,12 +54,13 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean {str(nearest[0])!r}?" if nearest else ""
 
 
-def describe(error: BaseException) -> str:
-    """An exception's type and text, then its traceback without the frames of dsh and its libraries."""
+def describe(error: BaseException, effects: tuple[BaseException, ...] = ()) -> str:
+    """An exception's type and text, its traceback without the frames of dsh and its libraries, then its cause."""
     import traceback
 
+    effects += (error,)
     if isinstance(error, BaseExceptionGroup):
-        return "\n".join(dict.fromkeys(map(describe, error.exceptions)))
+        return "\n".join(dict.fromkeys(describe(each, effects) for each in error.exceptions))
     hidden = (str(Path(__file__).parent), "<frozen ")
     frames = [
         frame
@@ -69,4 +70,7 @@ def describe(error: BaseException) -> str:
     ]
     *place, summary = traceback.format_exception_only(error) if isinstance(error, SyntaxError) else [""]
     summary = summary.strip() or f"{type(error).__name__}: {error}".removesuffix(": ")
+    cause = error.__cause__
+    if cause is not None and cause not in effects and not isinstance(error, CompositionError):  # that tells its own
+        place.append(f"caused by {describe(cause, effects)}")
     return "".join([summary, "\n", *traceback.format_list(frames), *place]).rstrip()

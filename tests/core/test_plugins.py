@@ -285,3 +285,14 @@ async def test_a_closed_tree_refuses_leases_and_changes():
         tree.lease()
     with pytest.raises(ContextError):
         await tree.reload()
+
+
+async def test_a_failed_start_shows_its_causes_each_once():
+    def body(ctx):
+        outer, inner = RuntimeError("no database"), OSError("no route")
+        inner.__cause__ = outer
+        raise outer from inner
+
+    async with tree_of() as tree:
+        text = str(await refused(add(tree, a=plugin(body))))
+    assert text.count("RuntimeError: no database") == 1 and text.endswith("\ncaused by OSError: no route")
