@@ -10,7 +10,7 @@ _USAGE = """\
 dsh [TASK]
        dsh COMMAND [options] [its arguments]
        dsh --profile NAME|FILE [options] [its arguments]"""
-OPTIONS = ("--profile", "--patch", "--watch", "--dump-config", "--version", "-V")
+_OPTIONS = ("--profile", "--patch", "--watch", "--dump-config", "--version", "-V")
 _TOOLS = {
     "check": "find every error in a composition, starting nothing",
     "tree": "draw the rows, and what each provides and needs",
@@ -38,7 +38,7 @@ class Launch(argparse.Namespace):
 
 
 def parse(words: list[str]) -> Launch:
-    own = _take_options(words)
+    own, command = _take_options(words, anywhere=False), None
     launch = _parser().parse_args(own, Launch())
     if launch.profile is None and words:
         if words[0] in _TOOLS:
@@ -51,8 +51,10 @@ def parse(words: list[str]) -> Launch:
             print(_parser().format_help(), _commands(), sep="\n")
             raise SystemExit(0)
         if words[0] in _installed():
-            own += ["--profile", words.pop(0), *_take_options(words)]
-            launch = _parser().parse_args(own, Launch())
+            command = launch.profile = words.pop(0)
+    _parser().parse_args(_take_options(words, anywhere=True), launch)
+    if command and launch.profile != command:
+        _parser().error(f"{command} and --profile each name a composition. Drop one, or use --patch for a layer.")
     _refuse_lookalike(launch.profile, words)
     if launch.profile is None:
         launch.profile = "chat" if all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)) else "headless"
@@ -75,13 +77,17 @@ def _refuse_lookalike(profile: str | None, words: list[str]) -> None:
     _parser().error(fix + ("" if profile else "\nIf this is a task, put it all in quotes."))
 
 
-def _take_options(words: list[str]) -> list[str]:
-    """Remove the launcher's options from the front of *words*."""
+def _take_options(words: list[str], *, anywhere: bool) -> list[str]:
+    """Remove the launcher's options from the front of *words*, or from anywhere before a `--`."""
     taken: list[str] = []
-    while words and words[0].partition("=")[0] in OPTIONS:
-        count = 2 if words[0] in ("--profile", "--patch") else 1
-        taken += words[:count]
-        del words[:count]
+    at = 0
+    while at < len(words) and words[at] != "--" and (anywhere or not at):
+        if words[at].partition("=")[0] in _OPTIONS:
+            end = at + (2 if words[at] in ("--profile", "--patch") else 1)
+            taken += words[at:end]
+            del words[at:end]
+        else:
+            at += 1
     return taken
 
 

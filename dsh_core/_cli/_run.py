@@ -19,7 +19,7 @@ from .._errors import CompositionError, describe
 from .._keys import MAIN
 from .._report import Report
 from .._tree import Tree
-from ._arguments import OPTIONS, Launch
+from ._arguments import Launch
 
 
 def run(launch: Launch) -> int:
@@ -54,8 +54,6 @@ class _Launcher:
                         code = await self._main(tree)
                 finally:
                     reloads.cancel()
-        if code == 2 and (late := next((word for word in self._launch.arguments if word in OPTIONS), None)):
-            _say(f"if {late} is meant for dsh itself, put it before {self._launch.arguments[0]}.")
         return 128 + self._signal if self._signal else code
 
     async def _main(self, tree: Tree) -> int:

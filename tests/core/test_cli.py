@@ -119,9 +119,10 @@ def running(*words, stdin=subprocess.DEVNULL):
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
-        ("--profile app.yml --patch=howdy.yml a --patch b", "howdy a --patch b"),
+        ("--profile app.yml --patch=howdy.yml a -- --patch b", "howdy a -- --patch b"),
+        ("greet --json --patch howdy.yml a", "howdy --json a"),
+        ("a --profile app.yml b --patch=howdy.yml", "howdy a b"),
         ("--patch howdy.yml greet check", "howdy check"),
-        ("greet --patch howdy.yml --json a", "howdy --json a"),
         ("--profile greet check llm", "hello check llm"),
     ],
 )
@@ -139,6 +140,7 @@ def test_what_a_plugin_prints_as_a_command_starts_stays_out_of_its_output():
 def test_bad_usage_exits_2():
     assert "no composition named ''" in dsh("--profile", "", "a task", code=2).stderr
     assert "in quotes" in dsh("check", "the", "logs", code=2).stderr
+    assert "each name a composition" in dsh("greet", "--profile", "app.yml", code=2).stderr
 
 
 def test_the_app_decides_the_exit_code():
