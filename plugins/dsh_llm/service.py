@@ -183,7 +183,8 @@ class Call:
             finish = _checked(finish, assembler.blocks())
         except Exception as error:
             failure = _coded(error, f"The adapter of {request.provider!r}")
-            finish = Finish("aborted") if request.cancel else Finish("error", failure)
+            # The replay state stays, so that a caller can answer a call with bad arguments and carry on.
+            finish = Finish("aborted") if request.cancel else Finish("error", failure, finish and finish.replay)
         yield usage
         yield finish
 

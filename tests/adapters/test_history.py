@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -167,3 +168,16 @@ async def test_encrypted_reasoning_that_comes_only_at_the_end_is_kept(send, serv
     answer = await send(target, [HELLO], spoken(RESPONSES, ["Hi"], thought=("Hmm", None))[0] + sse(ending))
     await send(target, [HELLO, answer, HELLO])
     assert server.seen[-1].body["input"][1]["encrypted_content"] == "late"
+
+
+@pytest.mark.parametrize("maker", [target for target, api in TARGETS.items() if api != GOOGLE], ids="/".join)
+async def test_a_call_with_bad_arguments_can_be_answered(maker, send, server):
+    answer = await send(maker, [HELLO], saying(TARGETS[maker], calls=[("p", "read", ["{a:"])], thought=("Hmm", "c2ln")))
+    assert answer.is_error
+    history = [HELLO, replace(answer, is_error=False), result(*answer.tool_calls, Text("Not JSON."), is_error=True)]
+    for target, api in TARGETS.items():
+        await send(target, history)
+        seen = server.seen[-1]
+        CHECKERS[api](seen.body, target[1])
+        assert b"Not JSON." in seen.raw
+        assert (b"c2ln" in seen.raw) == (target == maker and "nova" not in maker[1])

@@ -156,8 +156,8 @@ def _assistant(message: Message, call: Call) -> Obj:
     if thought and replay.get("field") == "content":
         parts = [{"type": "thinking", "thinking": [{"type": "text", "text": thought}]}]
         spelled["content"] = [*parts, {"type": "text", "text": text}] if text else parts
-    elif thought and "reasoning_details" not in spelled:
-        spelled[replay.get("field", "reasoning_content")] = thought
+    elif thought and "field" in replay and "reasoning_details" not in spelled:  # hosts refuse each other's field
+        spelled[replay["field"]] = thought
     if call.compat.requires_reasoning_content_on_assistant_messages and call.effort != "off":
         spelled.setdefault("reasoning_content", thought)
     if calls:
