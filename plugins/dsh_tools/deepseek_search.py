@@ -63,10 +63,11 @@ class _Search:
 
 
 def _hits(blocks: list[dict[str, Any]]) -> list[SearchHit]:
-    searches = [block["content"] for block in blocks if block["type"] == "web_search_tool_result"]
-    pages = [page for found in searches if isinstance(found, list) for page in found]
-    if not any(isinstance(found, list) for found in searches):
-        cause = searches[0].get("error_code") if searches else "it ran no search"
+    searches = [block.get("content") or [] for block in blocks if block["type"] == "web_search_tool_result"]
+    items = [item for found in searches for item in (found if isinstance(found, list) else [found])]
+    pages = [item for item in items if item.get("url")]  # the rest are errors, such as one search too many
+    if not pages and (items or not searches):
+        cause = items[0].get("error_code") if items else "it ran no search"
         raise ToolError(f"The search service gave no results: {cause}.")
     quotes = {c.get("url"): c.get("cited_text") for block in blocks for c in block.get("citations") or ()}
     hits = {p["url"]: SearchHit(p["url"], p.get("title") or "", quotes.get(p["url"]) or "") for p in pages}

@@ -121,6 +121,7 @@ async def test_search(bench):
     page = {"type": "web_search_result", "url": "https://a.example/", "title": "A"}
     found = [
         {"type": "web_search_tool_result", "content": [page, page]},
+        {"type": "web_search_tool_result", "content": [{"error_code": "max_uses_exceeded"}]},
         {"type": "text", "text": "So.", "citations": [{"url": page["url"], "cited_text": "Quoted."}]},
     ]
     answers = [web.json_response({"content": found}), web.Response(status=401, text="Bad key sk-hunter2")]
