@@ -47,10 +47,8 @@ APIS = {
 QUIRKS = (
     "forceAdaptiveThinking",
     "requiresReasoningContentOnAssistantMessages",
-    "supportsAdditionalTools",
-    "supportsMidConvoSystemMessages",
-    "supportsMidConvoToolChanges",
     "supportsReasoningEffort",
+    "supportsReasoningReplay",
     "supportsTemperature",
 )
 LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")

@@ -15,9 +15,11 @@ from .config import KeyName, Models, Provider, Settings, Url, check_url
 from .route import mount
 from .vendors import DEEPSEEK, Vendor
 
+_HOST = "https://api.deepseek.com"
+
 
 def _usual_url() -> str:
-    return os.environ.get("DEEPSEEK_BASE_URL") or "https://api.deepseek.com/anthropic"
+    return os.environ.get("DEEPSEEK_BASE_URL") or _HOST
 
 
 class Config(Settings):
@@ -55,11 +57,8 @@ async def deepseek(ctx: Context, config: Config) -> None:
         retry_policy=config.retry_policy,
         ca_file=config.ca_file and str(ctx.path(config.ca_file, "caFile")),
     )
-    vendor = Vendor(
-        config.base_url,
-        "",
-        "anthropic-messages",
-        DEEPSEEK,
-        fixed_effort="off" if config.thinking == "disabled" else None,
-    )
+    # Other clients give the variable the address of chat completions, where Messages is not served.
+    url = f"{_HOST}/anthropic" if config.base_url.rstrip("/") in (_HOST, f"{_HOST}/v1") else config.base_url
+    effort: Literal["off"] | None = "off" if config.thinking == "disabled" else None
+    vendor = Vendor(url, "", "anthropic-messages", DEEPSEEK, fixed_effort=effort)
     await mount(ctx, [("deepseek-official", vendor, settings)])

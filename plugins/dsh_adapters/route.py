@@ -15,7 +15,7 @@ from dsh_core import Context, Generation
 from dsh_credentials.seam import CREDENTIALS, SECRETS, Secrets
 from dsh_llm.seam import ROUTES, Effort, LlmError, ModelInfo, Prices, Request, Stream
 
-from . import catalog
+from . import catalog, claude
 from .config import Compat, Model, Provider
 from .errors import request_id
 from .vendors import Vendor
@@ -115,6 +115,8 @@ class HttpRoute:
 
     def _usual_api(self, info: ModelInfo) -> str:
         if self.vendor.host == "vertex" and "claude" in info.id:
+            return "anthropic-messages"
+        if self.name == "openrouter" and claude.binds(info.id):  # only Messages has the field that unbinds
             return "anthropic-messages"
         return (self.vendor.host and info.api) or self.vendor.api
 

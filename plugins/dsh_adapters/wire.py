@@ -147,5 +147,6 @@ def cache_key(call: Call) -> Obj:
     """OpenAI's cache fields, alike in both of its protocols."""
     if call.cache == "none" or not call.compat.supports_prompt_cache_key:
         return {}
-    retention = "24h" if call.cache == "long" else None
+    fixed = re.match(r"gpt-(5\.[6-9]|[6-9]|daybreak)", call.request.model)  # these have no choice of retention
+    retention = "24h" if call.cache == "long" and not fixed else None
     return given(prompt_cache_key=(call.request.session_id or "")[:64], prompt_cache_retention=retention)

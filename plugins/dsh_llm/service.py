@@ -184,7 +184,8 @@ class Call:
         except Exception as error:
             failure = _coded(error, f"The adapter of {request.provider!r}")
             # The replay state stays, so that a caller can answer a call with bad arguments and carry on.
-            finish = Finish("aborted") if request.cancel else Finish("error", failure, finish and finish.replay)
+            replay = finish.replay if finish else None
+            finish = Finish("aborted") if request.cancel else Finish("error", failure, replay)
         yield usage
         yield finish
 

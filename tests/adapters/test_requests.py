@@ -46,6 +46,7 @@ async def sent(server, api, settings=None, *messages, **options):
             "xhigh",
             {"thinking": {**ADAPTIVE, "block_binding": {"prefix_mismatch_behavior": "drop_block"}}},
         ),
+        (MESSAGES, "claude-sonnet-5", None, {"thinking": ADAPTIVE}),
         (CHAT, "m", "low", {"reasoning_effort": "low", "temperature": 0}),
         (CHAT, "m", None, {"reasoning_effort": None, "max_tokens": None, "store": None}),
         (
@@ -74,7 +75,8 @@ async def sent(server, api, settings=None, *messages, **options):
             {EXTRA: {"thinking": ADAPTIVE, "output_config": {"effort": "high"}}},
         ),
         (BEDROCK, "openai.gpt-oss-120b-1:0", "low", {EXTRA: {"reasoning_effort": "low"}}),
-        (BEDROCK, "openai.gpt-5", "low", {EXTRA: {"reasoning": {"effort": "low"}}}),
+        (BEDROCK, "openai.gpt-5", "minimal", {EXTRA: {"reasoning": {"effort": "low"}}}),
+        (BEDROCK, "us.xai.grok-4.7", "low", {EXTRA: None}),
         (
             BEDROCK,
             "amazon.nova-2-lite-v1:0",
@@ -160,6 +162,38 @@ async def test_caching_is_on_unless_turned_off(api, compat, mark, count, server)
         )
     assert [seen.raw.count(mark) for seen in server.seen] == [count, 0, count]
     assert [b'"1h"' in seen.raw or b'"24h"' in seen.raw for seen in server.seen] == [False, False, True]
+
+
+async def test_a_recent_gpt_is_asked_for_no_retention(server):
+    settings = {"compat": {"supportsPromptCacheKey": True}, "cacheRetention": "long"}
+    assert "prompt_cache_retention" not in await sent(server, RESPONSES, settings, model="gpt-6.2-sol")
+
+
+async def test_openrouter_lets_a_recent_claude_drop_stale_thinking(server):
+    server.will(saying(MESSAGES, "Hi"))
+    async with seam({"openrouter": {"baseURL": f"{server.url}/api/v1", "apiKeyEnv": "TEST_KEY"}}) as llm:
+        assert (await llm.ask(provider="openrouter", model="anthropic/claude-sonnet-5.5")).error is None
+    (seen,) = server.seen
+    assert (seen.path, seen.headers["anthropic-beta"]) == ("/api/v1/messages", "thinking-binding-controls-2026-08-01")
+    assert seen.body["thinking"]["block_binding"] == {"prefix_mismatch_behavior": "drop_block"}
+
+
+async def test_kimi_on_bedrock_is_not_sent_its_reasoning(server):
+    server.will(saying(BEDROCK, "Hi", thought=("Hmm", "")))
+    target = {"provider": "bedrock", "model": "us.moonshotai.kimi-k3"}
+    async with seam({"bedrock": {"baseURL": server.url, "apiKeyEnv": "TEST_KEY"}}) as llm:
+        answer = (await llm.ask(**target)).message
+        await llm.ask(Message.user("Hi"), answer, Message.user("More"), **target)
+    assert (len(answer.content), server.seen[1].body["messages"][1]["content"]) == (2, [{"text": "Hi"}])
+
+
+@pytest.mark.parametrize("path", ["", "/v1/", "/anthropic"])
+async def test_any_of_deepseeks_addresses_leads_to_messages(path, monkeypatch):
+    monkeypatch.setenv("DEEPSEEK_BASE_URL", f"https://api.deepseek.com{path}")
+    async with seam({}) as llm:  # nothing is sent
+        with llm.tree.lease() as gen:
+            route = gen.contributions(ROUTES)["deepseek-official"]
+    assert route.vendor.base_url == "https://api.deepseek.com/anthropic"
 
 
 async def test_gemini_gets_const_as_an_enum(server):

@@ -23,10 +23,10 @@ from dsh_llm.seam import (
     Usage,
 )
 
+from .. import claude
 from ..decoding import Decoder
 from ..errors import from_payload
 from ..wire import Call, Obj, arguments, cache_control, given, images, plain_name, result_text, turns
-from . import claude
 
 KEY_HEADER = "x-api-key"
 HEADERS = {"anthropic-version": "2023-06-01"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
@@ -14,10 +15,10 @@ from pydantic_core import from_json
 
 from dsh_llm.seam import FinishReason, Image, LlmError, Message, Reasoning, Text, ToolCall, ToolCallDelta, Usage
 
+from .. import claude
 from ..decoding import MAX_EVENT, Decoder, too_large
 from ..errors import from_payload
 from ..wire import Call, Obj, arguments, given, images, past_tools, plain_name, result_text, turns
-from . import claude
 
 KEY_HEADER = "Authorization"
 HEADERS: dict[str, str] = {}
@@ -39,7 +40,7 @@ def path(call: Call) -> str:
 def body(call: Call) -> Obj:
     request = call.request
     is_claude = "claude" in request.model or call.compat.force_adaptive_thinking
-    merged = turns(request.messages, lambda m: _blocks(m, is_claude), lambda part: "toolResult" in part)
+    merged = turns(request.messages, lambda m: _blocks(m, call, is_claude), lambda part: "toolResult" in part)
     system: list[Obj] = [{"text": request.system}] if request.system.strip() else []
     release = claude.version(request.model)
     if call.cache != "none" and (release >= (3, 7) or "claude-3-5-haiku" in request.model):
@@ -69,14 +70,14 @@ def _reasoning(call: Call) -> Obj:
     if not call.thinks:
         return {}
     if "gpt" in model and "gpt-oss" not in model:
-        return {"reasoning": {"effort": call.effort}}
+        return {"reasoning": {"effort": "low" if call.effort == "minimal" else call.effort}}
     level = {"minimal": "low", "xhigh": "high", "max": "high"}.get(call.effort or "", call.effort)
     if "nova" in model:
         return {"reasoningConfig": {"type": "enabled", "maxReasoningEffort": level}}
-    return {"reasoning_effort": level}
+    return {"reasoning_effort": level} if re.search("gpt-oss|kimi|glm", model) else {}
 
 
-def _blocks(message: Message, is_claude: bool) -> Iterator[Obj]:
+def _blocks(message: Message, call: Call, is_claude: bool) -> Iterator[Obj]:
     if message.role == "tool":
         shown = list(map(_image, images(message)))
         content = [{"text": result_text(message)}, *([] if message.is_error else shown)]
@@ -91,7 +92,7 @@ def _blocks(message: Message, is_claude: bool) -> Iterator[Obj]:
             yield _image(block)
         elif isinstance(block, ToolCall):
             yield {"toolUse": {"toolUseId": block.id, "name": plain_name(block.name), "input": arguments(block)}}
-        elif isinstance(block, Reasoning):
+        elif isinstance(block, Reasoning) and call.model.compat.get("supportsReasoningReplay", True):
             replay = block.replay or {}
             if "redacted" in replay:
                 yield {"reasoningContent": {"redactedContent": replay["redacted"]}}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from ..wire import Call, Obj
+from .wire import Call, Obj
 
 _MIN_BUDGET = 1024
 
@@ -24,21 +24,24 @@ def version(model: str) -> tuple[int, int]:
     return (int(found[1]), int(found[2] or 0)) if found else (0, 0)
 
 
+def binds(model: str) -> bool:
+    """Whether it refuses signed thinking once the prompt before it has changed. Older ones may refuse the remedy."""
+    return version(model) >= (5, 1)
+
+
 def controls(call: Call) -> Controls:
     release = version(call.request.model)
-    # On these, a changed system prompt or tool list would get earlier signed thinking refused.
-    binds = release >= (5, 0)
     limit = call.max_tokens or call.model.max_tokens
     result = Controls(limit, None if call.thinks or release >= (4, 7) else call.temperature)
     if call.effort == "off":
         result.fields["thinking"] = {"type": "disabled"}
-    elif binds or (call.thinks and (release >= (4, 6) or call.compat.force_adaptive_thinking)):
-        thinking = result.fields["thinking"] = {"type": "adaptive", "display": "summarized"}
+    elif release >= (5, 0) or (call.thinks and (release >= (4, 6) or call.compat.force_adaptive_thinking)):
+        result.fields["thinking"] = {"type": "adaptive", "display": "summarized"}
         if call.effort:
             nearest = {"minimal": "low", "xhigh": "xhigh" if release >= (4, 7) else "high"}
             result.fields["output_config"] = {"effort": nearest.get(call.effort, call.effort)}
-        if binds:
-            result.fields["thinking"] = {**thinking, "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+        if binds(call.request.model):
+            result.fields["thinking"]["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
             result.betas.append("thinking-binding-controls-2026-08-01")
     elif call.thinks and limit > _MIN_BUDGET:
         budget = max(_MIN_BUDGET, min(call.budget, limit - _MIN_BUDGET))
