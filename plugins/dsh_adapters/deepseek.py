@@ -18,13 +18,9 @@ from .vendors import DEEPSEEK, Vendor
 _HOST = "https://api.deepseek.com"
 
 
-def _usual_url() -> str:
-    return os.environ.get("DEEPSEEK_BASE_URL") or _HOST
-
-
 class Config(Settings):
     api_key_env: KeyName = "DEEPSEEK_API_KEY"
-    base_url: Url = Field(default_factory=_usual_url, alias="baseURL")
+    base_url: Url = Field(default_factory=lambda: os.environ.get("DEEPSEEK_BASE_URL") or _HOST, alias="baseURL")
     thinking: Literal["enabled", "disabled"] = "enabled"
     reasoning_effort: Literal["off", "low", "high", "max"] = "high"
     max_tokens: PositiveInt = 256_000

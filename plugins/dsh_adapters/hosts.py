@@ -6,10 +6,10 @@ import json
 import os
 import re
 import time
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 import anyio
@@ -24,7 +24,6 @@ from .config import Provider
 from .route import Access, HttpRoute
 from .wire import Call, images
 
-T = TypeVar("T")
 _COPILOT_MARGIN = 300
 
 
@@ -127,29 +126,16 @@ def _sources(prefix: str, *files: str) -> Hashable:
 
 async def _ambient(route: HttpRoute, extra: str, sources: Hashable, ask: Callable[[Provider, Any], Any]) -> Any:
     """Ask a vendor's blocking library. *ask* takes its earlier state, and gives its new state and the answer."""
-    answers = []
-
-    async def renew(state: Any) -> Any:
+    async with route.signing_in:
         try:
+            state = route.sign_in.get(sources)
             state, answer = await anyio.to_thread.run_sync(ask, route.settings, state, abandon_on_cancel=True)
         except ImportError:
             raise route.missing(f"To use the account's own credentials, install 'dsh-py[{extra}]'.") from None
         except Exception as error:
             raise route.missing(f"The account's own credentials failed too: {error}") from error
-        answers.append(answer)
-        return state
-
-    await _shared(route, sources, renew)
-    return answers[0]
-
-
-async def _shared(route: HttpRoute, source: Hashable, renew: Callable[[T | None], Awaitable[T]]) -> T:
-    """Renew the route's sign-in, one call at a time, so that those who waited find it fresh."""
-    async with route.signing_in:
-        earlier, state = route.sign_in
-        fresh = await renew(state if earlier == source else None)
-        route.sign_in = (source, fresh)
-        return fresh
+        route.sign_in = {sources: state}
+        return answer
 
 
 async def _copilot(route: HttpRoute, access: Access, gen: Generation, call: Call | None) -> None:
@@ -167,15 +153,13 @@ async def _copilot(route: HttpRoute, access: Access, gen: Generation, call: Call
         except (ValueError, LookupError, TypeError):
             raise LlmError("AUTH", f"{url} gave no Copilot token. Run `dsh login github-copilot`.") from None
 
-    async def from_key(held: Grant | None) -> Grant:
-        fresh = held and time.time() < held["expires"] / 1000 - _COPILOT_MARGIN
-        return held if held and fresh else await exchange({"refresh": access.key})
-
     if access.key:
-        grant: Grant | None = await _shared(route, access.key, from_key)
-    else:
-        grant = await gen[CREDENTIALS].grant("github-copilot", exchange)
-    if not grant:
+        async with route.signing_in:
+            grant = route.sign_in.get(access.key)
+            if not grant or grant["expires"] / 1000 - _COPILOT_MARGIN < time.time():
+                grant = await exchange({"refresh": access.key})
+                route.sign_in = {access.key: grant}
+    elif not (grant := await gen[CREDENTIALS].grant("github-copilot", exchange)):
         raise route.missing()
     access.key = token = grant["access"]
     access.key_header = "Authorization"

@@ -81,8 +81,8 @@ class HttpRoute:
         self.settings = settings or _UNSET
         self.key_name = self.settings.api_key_env or vendor.key or None
         self.pool = pool
-        self.sign_in: tuple[Hashable, Any] = (None, None)
-        """What a host's last sign-in came from, and what it left."""
+        self.sign_in: dict[Hashable, Any] = {}
+        """What a host's last sign-in left, under what it came from. Calls take turns to renew it."""
         self.signing_in = anyio.Lock()
 
     # Models
@@ -92,13 +92,8 @@ class HttpRoute:
 
     def model(self, id: str) -> ModelInfo:
         settings = self.settings
-        info = catalog.lookup(self.name, id) or ModelInfo(
-            self.name,
-            id,
-            settings.default_context_window,
-            settings.default_max_tokens,
-            "image" in settings.default_input,
-        )
+        defaults = settings.default_context_window, settings.default_max_tokens, "image" in settings.default_input
+        info = catalog.lookup(self.name, id) or ModelInfo(self.name, id, *defaults)
         if "default_max_tokens" in settings.model_fields_set:
             info = replace(info, max_tokens=min(info.max_tokens, settings.default_max_tokens))
         api = settings.api or self._usual_api(info)
@@ -116,7 +111,7 @@ class HttpRoute:
     def _usual_api(self, info: ModelInfo) -> str:
         if self.vendor.host == "vertex" and "claude" in info.id:
             return "anthropic-messages"
-        if self.name == "openrouter" and claude.binds(info.id):  # only Messages has the field that unbinds
+        if self.name == "openrouter" and claude.binds(info.id):  # only Messages can ask to drop stale thinking
             return "anthropic-messages"
         return (self.vendor.host and info.api) or self.vendor.api
 
@@ -163,8 +158,7 @@ class HttpRoute:
         return LlmError("MISSING_CREDENTIAL", f"there is no key in {self.key_name}. {fix} {more}".strip())
 
     async def _key(self, gen: Generation) -> str | None:
-        name = self.key_name
-        return (await gen[CREDENTIALS].resolve(name) or "").strip() or None if name else None
+        return await gen[CREDENTIALS].resolve(self.key_name) if self.key_name else None
 
     def keyless(self) -> bool:
         return self.vendor.local or any(map(_is_secret, self.settings.headers))
@@ -178,8 +172,6 @@ class HttpRoute:
         key = access.key = await self._key(gen)
         if not key and (self.settings.api_key_env or not (self.vendor.host or self.keyless())):
             raise self.missing()
-        if key and not (key.isascii() and key.isprintable()):
-            raise LlmError("INVALID_CREDENTIAL", f"{self.key_name} holds a character that no key has. Set it again.")
         if self.vendor.host:
             from . import hosts
 
@@ -187,12 +179,9 @@ class HttpRoute:
 
     def _headers(self, access: Access, own: dict[str, str]) -> dict[str, str]:
         headers = {"User-Agent": "dsh-py", "Content-Type": "application/json", **own, **access.headers}
-        keyed = {}
-        if access.key:
-            keyed[access.key_header] = f"Bearer {access.key}" if access.key_header == "Authorization" else access.key
-        merged = {
-            name.lower(): value for name, value in (*headers.items(), *self.settings.headers.items(), *keyed.items())
-        }
+        merged = {name.lower(): value for name, value in (*headers.items(), *self.settings.headers.items())}
+        if key := access.key:
+            merged[access.key_header.lower()] = f"Bearer {key}" if access.key_header == "Authorization" else key
         if "anthropic-beta" in own and merged["anthropic-beta"] != own["anthropic-beta"]:
             merged["anthropic-beta"] += f",{own['anthropic-beta']}"
         return merged

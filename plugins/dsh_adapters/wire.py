@@ -5,12 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 
-from pydantic_core import from_json
-
-from dsh_llm.seam import Image, Json, Message, ModelInfo, Request, Text, ToolCall, ToolSpec
+from dsh_llm.seam import Image, Message, ModelInfo, Request, Text, ToolSpec
 
 if TYPE_CHECKING:
     from .config import Compat
@@ -83,15 +80,6 @@ def given(**fields: Any) -> Obj:
     return {name: value for name, value in fields.items() if value or isinstance(value, int | float)}
 
 
-def arguments(call: ToolCall) -> Json:
-    """A call's arguments for protocols that take only an object."""
-    try:
-        value = from_json(call.arguments, allow_inf_nan=False)
-    except ValueError:
-        return {}
-    return value if isinstance(value, dict) else {}
-
-
 def images(message: Message) -> list[Image]:
     return [block for block in message.content if isinstance(block, Image)]
 
@@ -129,14 +117,8 @@ def turns(
 
 def past_tools(request: Request) -> list[ToolSpec]:
     """Stand-ins for the tools in a history, since some endpoints refuse calls in a request that offers none."""
-    names = dict.fromkeys(plain_name(call.name) for message in request.messages for call in message.tool_calls)
+    names = dict.fromkeys(call.name for message in request.messages for call in message.tool_calls)
     return [ToolSpec(name, "Not available. Do not call it.", {"type": "object", "properties": {}}) for name in names]
-
-
-@lru_cache(maxsize=256)
-def plain_name(name: str) -> str:
-    """A model can invent a tool name that its provider then refuses in the history."""
-    return re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:64] or "_"
 
 
 def cache_control(call: Call) -> Obj:

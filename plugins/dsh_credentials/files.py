@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -41,7 +40,7 @@ def read_dotenv(path: Path, name: str) -> str | None:
 def read_store(path: Path) -> dict[str, Any]:
     """The document, always with `version`, `refs` and `records`. The old flat form is understood and left alone."""
     text = _read(path)
-    if text and sys.platform != "win32" and path.stat().st_mode & 0o077:
+    if text and path.stat().st_mode & 0o077:
         raise CredentialError(f"{path} holds secrets, and other users have access to it. Run: chmod 600 {path}")
     broken = ""
     try:
@@ -67,40 +66,27 @@ def read_store(path: Path) -> dict[str, Any]:
 @contextmanager
 def edit_store(path: Path) -> Iterator[dict[str, Any]]:
     """Read the document, let the block change it, and replace the file whole. Other processes wait their turn."""
+    import fcntl
     import tempfile
 
     path = path.resolve()  # a link is written through, not replaced
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with _locked(path.parent):
+        folder = os.open(path.parent, os.O_RDONLY)
+        with ExitStack() as stack:
+            stack.callback(os.close, folder)
+            fcntl.flock(folder, fcntl.LOCK_EX)
             document = read_store(path)
             yield document
             handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.")  # made 0600
-            try:
-                with open(handle, "w", encoding="utf-8") as file:
-                    yaml.safe_dump({key: part for key, part in document.items() if part}, file, sort_keys=False)
-                    file.flush()
-                    os.fsync(handle)
-                os.replace(draft, path)
-            finally:
-                Path(draft).unlink(missing_ok=True)
+            stack.callback(Path(draft).unlink, missing_ok=True)
+            with open(handle, "w", encoding="utf-8") as file:
+                yaml.safe_dump({key: part for key, part in document.items() if part}, file, sort_keys=False)
+                file.flush()
+                os.fsync(handle)
+            os.replace(draft, path)
     except OSError as error:
         raise CredentialError(f"{path} cannot be written: {error.strerror}.") from error
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(handle, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(handle)
 
 
 def _read(path: Path) -> str:

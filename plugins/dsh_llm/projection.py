@@ -153,7 +153,7 @@ def _call(call: ToolCall, id: str, own: bool) -> ToolCall:
     arguments = encodable(call.arguments)
     if not arguments.lstrip().startswith("{") or json_fault(arguments):
         arguments = "{}"
-    name = call.name if own else re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64]
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "_"  # a provider may refuse what its own model invented
     if (id, name, arguments) == (call.id, call.name, call.arguments) and (own or not call.replay):
         return call
     return ToolCall(id, name, arguments, call.replay if own else None)

@@ -1,13 +1,4 @@
-"""A route that plays back replies from its config. It is no model: it serves demos and tests.
-
-- id: script
-  name: llm-scripted
-  config:
-    replies:
-      - {reasoning: Let me look., toolCalls: [{name: bash, arguments: {command: ls}}]}
-      - {error: RATE_LIMIT}
-      - All done.
-"""
+"""A route that plays back replies from its config. It is no model: it serves demos and tests."""
 
 from __future__ import annotations
 

@@ -48,7 +48,8 @@ def test_another_provider_gets_distinct_stable_legal_ids_and_no_signatures():
     assert len(set(ids)) == 2 and all(re.fullmatch("[a-z0-9]{9}", id) for id in ids)
     assert [(m.tool_call_id, m.text) for m in (first, second)] == [(ids[0], "first"), (ids[1], "second")]
     assert sent(*history, said(Text("Done.")), ASK, to="b")[:4] == foreign
-    assert sent(*history, call_id=".+")[1] is turn
+    at_home = sent(*history, call_id=".+")[1]
+    assert at_home == replace(turn, content=(*turn.content[:3], replace(calls[0], name="fs_read"), calls[1]))
 
 
 def test_an_unanswered_call_gets_an_error_before_the_next_message():

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
+from pydantic_core import from_json
+
 from dsh_llm.seam import (
     FinishReason,
     Image,
@@ -26,7 +28,7 @@ from dsh_llm.seam import (
 from .. import claude
 from ..decoding import Decoder
 from ..errors import from_payload
-from ..wire import Call, Obj, arguments, cache_control, given, images, plain_name, result_text, turns
+from ..wire import Call, Obj, cache_control, given, images, result_text, turns
 
 KEY_HEADER = "x-api-key"
 HEADERS = {"anthropic-version": "2023-06-01"}
@@ -126,7 +128,7 @@ def _blocks(message: Message, call: Call) -> Iterator[Obj]:
         elif isinstance(block, Image):
             yield _image(block)
         elif isinstance(block, ToolCall):
-            yield {"type": "tool_use", "id": block.id, "name": plain_name(block.name), "input": arguments(block)}
+            yield {"type": "tool_use", "id": block.id, "name": block.name, "input": from_json(block.arguments)}
         elif isinstance(block, ToolAddition):
             yield {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": _tool(block)}}
         elif isinstance(block, ToolRemoval):

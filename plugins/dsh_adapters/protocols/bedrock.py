@@ -18,7 +18,7 @@ from dsh_llm.seam import FinishReason, Image, LlmError, Message, Reasoning, Text
 from .. import claude
 from ..decoding import MAX_EVENT, Decoder, too_large
 from ..errors import from_payload
-from ..wire import Call, Obj, arguments, given, images, past_tools, plain_name, result_text, turns
+from ..wire import Call, Obj, given, images, past_tools, result_text, turns
 
 KEY_HEADER = "Authorization"
 HEADERS: dict[str, str] = {}
@@ -91,7 +91,7 @@ def _blocks(message: Message, call: Call, is_claude: bool) -> Iterator[Obj]:
         elif isinstance(block, Image):
             yield _image(block)
         elif isinstance(block, ToolCall):
-            yield {"toolUse": {"toolUseId": block.id, "name": plain_name(block.name), "input": arguments(block)}}
+            yield {"toolUse": {"toolUseId": block.id, "name": block.name, "input": from_json(block.arguments)}}
         elif isinstance(block, Reasoning) and call.model.compat.get("supportsReasoningReplay", True):
             replay = block.replay or {}
             if "redacted" in replay:

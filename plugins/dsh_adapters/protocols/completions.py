@@ -23,7 +23,7 @@ from dsh_llm.seam import (
 
 from ..decoding import Decoder
 from ..errors import from_payload
-from ..wire import Call, Obj, cache_control, cache_key, data_url, given, images, past_tools, plain_name, result_text
+from ..wire import Call, Obj, cache_control, cache_key, data_url, given, images, past_tools, result_text
 
 KEY_HEADER = "Authorization"
 HEADERS: dict[str, str] = {}
@@ -87,11 +87,8 @@ def _reasoning(call: Call) -> Obj:
         "qwen-chat-template": {"chat_template_kwargs": {"enable_thinking": on}},
     }
     switch = switches.get(form, {})
-    return (
-        {**switch, "reasoning_effort": level}
-        if call.compat.supports_reasoning_effort and (on or not switch)
-        else switch
-    )
+    graded = call.compat.supports_reasoning_effort and (on or not switch)
+    return {**switch, "reasoning_effort": level} if graded else switch
 
 
 def _messages(call: Call) -> Iterator[Obj]:
@@ -110,7 +107,7 @@ def _messages(call: Call) -> Iterator[Obj]:
                 shown += images(message)
             elif message.role == "assistant":
                 if compat.requires_tool_result_name:
-                    names.update((block.id, plain_name(block.name)) for block in message.tool_calls)
+                    names.update((block.id, block.name) for block in message.tool_calls)
                 yield _assistant(message, call)
             else:
                 if after_results and compat.requires_assistant_after_tool_result:
@@ -144,7 +141,7 @@ def _assistant(message: Message, call: Call) -> Obj:
         if isinstance(block, Text):
             text += block.text
         elif isinstance(block, ToolCall):
-            function = {"name": plain_name(block.name), "arguments": block.arguments}
+            function = {"name": block.name, "arguments": block.arguments}
             calls.append({"id": block.id, "type": "function", "function": function, **(block.replay or {})})
         elif isinstance(block, Reasoning):
             thought += block.text

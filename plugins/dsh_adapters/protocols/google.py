@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from dsh_llm.seam import FinishReason, Image, Message, Reasoning, Text, ToolCall, ToolCallDelta, Usage
 
 from ..decoding import Decoder, Kind
 from ..errors import from_payload
-from ..wire import Call, Obj, arguments, given, images, plain_name, result_text, turns
+from ..wire import Call, Obj, given, images, result_text, turns
 
 KEY_HEADER = "x-goog-api-key"
 HEADERS: dict[str, str] = {}
@@ -97,8 +97,8 @@ def _parts(message: Message, names: dict[str, str], modern: bool) -> Iterator[Ob
         if isinstance(block, Image):
             yield _image(block)
         elif isinstance(block, ToolCall):
-            name = names[block.id] = plain_name(block.name)
-            spelled = {"name": name, "args": arguments(block), **({"id": block.id} if modern else {})}
+            names[block.id] = block.name
+            spelled = {"name": block.name, "args": from_json(block.arguments), **({"id": block.id} if modern else {})}
             yield {"functionCall": spelled, **(block.replay or {})}
         elif isinstance(block, Text | Reasoning) and (block.text or block.replay):
             yield {

@@ -24,7 +24,7 @@ from dsh_llm.seam import (
 
 from ..decoding import Decoder
 from ..errors import from_payload
-from ..wire import Call, Obj, cache_key, data_url, given, images, plain_name, result_text
+from ..wire import Call, Obj, cache_key, data_url, given, images, result_text
 
 KEY_HEADER = "Authorization"
 HEADERS: dict[str, str] = {}
@@ -91,12 +91,7 @@ def _output(block: Text | ToolCall) -> Obj:
     if isinstance(block, Text):
         content = [{"type": "output_text", "text": block.text, "annotations": []}]
         return {"type": "message", "role": "assistant", "content": content, **(block.replay or {})}
-    return {
-        "type": "function_call",
-        "call_id": block.id,
-        "name": plain_name(block.name),
-        "arguments": block.arguments,
-    }
+    return {"type": "function_call", "call_id": block.id, "name": block.name, "arguments": block.arguments}
 
 
 def _reasoning(block: Reasoning) -> list[Obj]:
