@@ -99,6 +99,18 @@ def test_long_code_keeps_its_every_line():
     assert "\n".join(rows) == f"\n{code}\n\nAfter"
 
 
+@pytest.mark.parametrize(
+    "form", ["```sh\n{}\n```", "    {}", "- a\n  ```\n  {}\n  ```", "| a |\n|---|\n| {} |", "# {}", "> {}"]
+)
+def test_nothing_wider_than_the_terminal_is_cut_short(form):
+    line = "x" * 2 * WIDTH
+
+    rows, _ = streamed(form.format(line), chunks(0, 20))
+
+    assert "".join(rows).count("x") == len(line)
+    assert (line in rows) == form.startswith("```")  # the terminal wraps it, so it can be copied as one line
+
+
 def test_a_long_list_keeps_counting():
     rows, _ = streamed("1. item\n" * 50, chunks(3, 20))
 

@@ -13,8 +13,9 @@ from typing import ClassVar
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from rich.console import Console, ConsoleOptions, RenderResult
-from rich.markdown import CodeBlock, Heading, Markdown
+from rich.markdown import CodeBlock, Heading, Markdown, TableElement
 from rich.syntax import Syntax
+from rich.table import Table
 
 from ..words import as_text
 from .paint import paint, plain
@@ -33,7 +34,7 @@ _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "ta
 class _Code(CodeBlock):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         """With no margin or background, so that it can be copied."""
-        text = Syntax("", self.lexer_name, theme="ansi_dark").highlight(str(self.text))
+        text = Syntax("", self.lexer_name, theme="ansi_dark", word_wrap=True).highlight(str(self.text))
         text.remove_suffix("\n")
         yield text
 
@@ -43,8 +44,19 @@ class _Heading(Heading):
         yield self.text
 
 
+class _Table(TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            for column in table.columns if isinstance(table, Table) else ():
+                column.overflow = "fold"  # rich would cut a long word short
+            yield table
+
+
+_ELEMENTS = {"fence": _Code, "code_block": _Code, "heading_open": _Heading, "table_open": _Table}
+
+
 class Prose(Markdown):
-    elements: ClassVar = {**Markdown.elements, "fence": _Code, "code_block": _Code, "heading_open": _Heading}
+    elements: ClassVar = {**Markdown.elements, **_ELEMENTS}
 
     def __init__(self, source: str, style: str = "none") -> None:
         super().__init__("", style=style, hyperlinks=False)
@@ -93,17 +105,18 @@ class Stream:
         return self._drawn[2]
 
     def _settle(self, done: str, rest: str, width: int, joined: bool = False) -> list[str]:
-        rows = self._rows(done, width)
+        rows = self._rows(done, width, final=True)
         self._open, self._gap = rest, not joined
         return rows
 
-    def _rows(self, source: str, width: int) -> list[str]:
+    def _rows(self, source: str, width: int, final: bool = False) -> list[str]:
         """Each block is painted alone, so the spacing does not depend on which arrived together."""
         lines, rows = source.removesuffix("\n").split("\n"), []
         for start, end in pairwise([*_starts(_parse(lines), level=0), len(lines)]):
             prose = Prose("\n".join(lines[start:end]) + "\n", self.style)
-            block = paint(prose, width)
-            if prose.parsed and prose.parsed[0].type != "fence":
+            code = prose.parsed and prose.parsed[0].type == "fence"
+            block = paint(prose, 1_000_000 if code and final else width)  # wrapped by the terminal, a line copies whole
+            if not code:
                 filled = [index for index, row in enumerate(block) if row]
                 block = block[filled[0] : filled[-1] + 1] if filled else []
             rows += ["", *block]
