@@ -127,7 +127,8 @@ async def _import(store: Store, args: Namespace) -> int:
     for path in paths:
         try:
             info, events = importer.read(path, _warn)
-            info = replace(info, id=args.id or info.id, cwd=args.cwd or info.cwd)
+            updated = events[-1].time if events else info.created
+            info = replace(info, id=args.id or info.id, cwd=args.cwd or info.cwd, updated=updated)
             if args.path.is_dir() and await store.find(info.id, info.cwd):
                 _warn(f"Skipped {path}: session {info.id!r} is already here.")
                 continue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -85,7 +86,7 @@ class JsonlStore:
             if not ends:
                 raise no_such_turn(id, turn)
             events = events[: ends[-1] + 1]
-        await self.add(replace(info, id=new_id, created=now(), parent=None), events)
+        await self.add(replace(info, id=new_id, created=now(), updated=now(), parent=None), events)
 
     async def add(self, info: SessionInfo, events: Sequence[LogEvent]) -> None:
         title = History(events).title
@@ -99,6 +100,7 @@ class JsonlStore:
                     raise taken
                 publish(folder / TITLE, _as_stored(title).encode())
                 publish(folder / LOG, dump(replace(info, cwd=_canonical(info.cwd)), events), sync=True)
+                os.utime(folder / LOG, ns=(max(0, min(info.updated, now())) * 1_000_000,) * 2)
 
     def _list(self, cwd: Path | None) -> Sequence[SessionInfo]:
         found, wanted = [], cwd and _canonical(cwd)

@@ -137,6 +137,8 @@ async def test_a_whole_home_imports_once_and_its_logs_are_not_touched(sessions, 
     assert len((await sessions("import", home)).out.split()) == 3
     assert (await sessions("import", home)).err.count("already here") == 3
     assert {path: path.read_bytes() for path in originals} == originals
+    for info in await store.list():  # so they are listed in the order of their last use, and not of their import
+        assert info.updated == (await store.read(info.id))[-1].time
 
 
 async def test_dshs_compactions_go_by_position(sessions, store, tmp_path):
