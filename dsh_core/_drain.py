@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from time import monotonic
 from typing import TYPE_CHECKING
 
 import anyio
 
 from ._errors import ContextError
+from ._flag import Flag
 from ._generation import Generation
 from ._instance import Instance
 
 if TYPE_CHECKING:
     from ._runtime import Runtime
+
+_holds = count()
 
 
 class Drain:
@@ -47,6 +51,7 @@ class Drain:
         for instance in instances:
             self.retired[instance] = self._runtime.snapshot.number
             instance.retired.set()
+            instance.disposed = Flag()
             self._park(instance)
         for instance in instances:
             if instance.born:
@@ -57,17 +62,17 @@ class Drain:
     def hold(self, instance: Instance, label: str) -> Iterator[None]:
         if instance.state in ("unloading", "disposed") or not self._unline(instance):
             raise ContextError(f"{instance.row.id!r} is being disposed of, and can no longer be held.")
-        instance.holds.append(label)
+        instance.holds[number := next(_holds)] = label
         try:
             yield
         finally:
-            instance.holds.remove(label)
+            del instance.holds[number]
             self._sweep([instance])
 
     def holders(self, instance: Instance) -> list[str]:
         """Why a retired instance is still there."""
         return [
-            *(f"{label} (a hold)" for label in instance.holds),
+            *(f"{label} (a hold)" for label in instance.holds.values()),
             *(f"{view._holder} (a lease on generation {view.number})" for view in self._views(instance)),
             *(f"{other.row.id} (needs it)" for other in self.retired if instance.pins and instance in _needed(other)),
         ]

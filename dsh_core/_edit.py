@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections import deque
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import replace
 from itertools import count
 from typing import Any, NoReturn, TypedDict, Unpack
 
 from ._config import copied
-from ._errors import CompositionError, Problem, suggest
+from ._errors import CompositionError, ContextError, Problem, suggest
 from ._graph import Graph
-from ._plugin import as_plugin
+from ._plugin import as_plugin, names
 from ._row import Row
 
 _last = count(2**40)  # after any row that a file can hold
+Overrides = dict[str, Row | dict[str, Any] | None]
+"""By id: a row added in code, `None` for one removed, or the fields changed on a row from a file."""
 
 
 class Fields(TypedDict, total=False):
@@ -24,22 +27,16 @@ class Fields(TypedDict, total=False):
     intercept: Mapping[str, Mapping[str, Any]]
 
 
-@dataclass(slots=True)
-class Overrides:
-    """By id: a row added in code, `None` for one removed, or the fields changed on a row from a file."""
-
-    by_id: dict[str, Row | dict[str, Any] | None] = field(default_factory=dict)
-
-    def over(self, rows: Iterable[Row]) -> dict[str, Row]:
-        result = {row.id: row for row in rows}
-        for id, override in self.by_id.items():
-            if isinstance(override, Row):
-                result[id] = override
-            elif override is None:
-                result.pop(id, None)
-            elif id in result:
-                result[id] = _changed(result[id], override)
-        return result
+def overridden(rows: Iterable[Row], overrides: Overrides) -> dict[str, Row]:
+    result = {row.id: row for row in rows}
+    for id, override in overrides.items():
+        if isinstance(override, Row):
+            result[id] = override
+        elif override is None:
+            result.pop(id, None)
+        elif id in result:
+            result[id] = _changed(result[id], override)
+    return result
 
 
 class Edit:
@@ -48,9 +45,9 @@ class Edit:
     def __init__(self, graph: Graph, overrides: Overrides) -> None:
         self._graph = graph
         self._overrides = overrides
-        self._steps: list[Callable[[], None]] = []
+        self._steps: deque[tuple[Any, ...]] | None = deque()
         self._changes: dict[str, Row | None] = {}
-        self._new: dict[str, Row | dict[str, Any] | None] = {}
+        self._new: Overrides = {}
 
     def add(
         self,
@@ -62,56 +59,64 @@ class Edit:
         **fields: Unpack[Fields],
     ) -> None:
         """Add a row for a plugin, or for a name as YAML would give it. With neither, add a group."""
-        values = _values(plugin, fields)
-
-        def step() -> None:
-            if self._find(id):
-                _refuse(f"There is already a row {id!r}. Update it, or choose another id.")
-            position = self._position(id, parent, index)
-            row = Row(id, group=plugin is None, parent=parent, position=position, **values)
-            self._changes[id] = self._new[id] = row
-
-        self._steps.append(step)
+        self._later(Edit._add, id, _values(plugin, fields), parent, index)
 
     def update(self, id: str, plugin: object = None, **fields: Unpack[Fields]) -> None:
         """Replace the given fields of a row. A new `config` replaces the old whole."""
-        values = _values(plugin, fields)
-        self._steps.append(lambda: self._set(id, values))
+        self._later(Edit._set, id, _values(plugin, fields))
 
     def move(self, id: str, parent: str | None = None, index: int | None = None) -> None:
         """Move a row into a group, or to the top level; to the end unless *index* is given."""
-        self._steps.append(lambda: self._set(id, {"parent": parent, "position": self._position(id, parent, index)}))
+        self._later(Edit._move, id, parent, index)
 
     def remove(self, id: str) -> None:
         """Remove a row, or a group with all that is in it."""
+        self._later(Edit._remove, id)
 
-        def step() -> None:
-            stack = [self._row(id)]
-            while stack:
-                row = stack.pop()
-                stack += self._members(row.id) if row.group else []
-                self._changes[row.id] = self._new[row.id] = None
-
+    def _later(self, *step: Any) -> None:
+        """A step waits for the transaction as a plain tuple: a closure is eight objects for the collector to walk."""
+        if self._steps is None:
+            raise ContextError("This edit has ended. Use it inside its `async with`.")
         self._steps.append(step)
 
     def _resolve(self) -> dict[str, Row | None]:
-        for step in self._steps:
-            step()
+        steps, self._steps = self._steps, None
+        while steps:
+            method, *args = steps.popleft()
+            method(self, *args)
         return self._changes
 
-    def _commit(self, from_files: Mapping[str, Row]) -> None:
+    def _add(self, id: str, values: dict[str, Any], parent: str | None, index: int | None) -> None:
+        if self._find(id):
+            _refuse(f"There is already a row {id!r}. Update it, or choose another id.")
+        if (group := "name" not in values) and values.get("config") is not None:
+            _refuse(f"{id!r} has a config and no plugin. Give it a plugin, or no config to make a group.")
+        position = self._position(id, parent, index)
+        self._changes[id] = self._new[id] = Row(id, group=group, parent=parent, position=position, **values)
+
+    def _move(self, id: str, parent: str | None, index: int | None) -> None:
+        self._set(id, {"parent": parent, "position": self._position(id, parent, index)})
+
+    def _remove(self, id: str) -> None:
+        stack = [self._row(id)]
+        while stack:
+            row = stack.pop()
+            stack += self._members(row.id) if row.group else []
+            self._changes[row.id] = self._new[row.id] = None
+
+    def _commit(self, from_files: Container[str]) -> None:
         for id, override in self._new.items():
             if override is None and id not in from_files:
-                self._overrides.by_id.pop(id, None)
+                self._overrides.pop(id, None)
             else:
-                self._overrides.by_id[id] = override
+                self._overrides[id] = override
 
     def _set(self, id: str, values: dict[str, Any]) -> None:
         old = self._row(id)
         if old.group and ("plugin" in values or "config" in values):
             _refuse(f"{id!r} is a group, which has no plugin or config. Update a row inside it.")
         row = self._changes[id] = _changed(old, values)
-        before = self._new.get(id, self._overrides.by_id.get(id))
+        before = self._new.get(id, self._overrides.get(id))
         self._new[id] = row if isinstance(before, Row) else {**(before or {}), **values}
 
     def _find(self, id: str) -> Row | None:
@@ -144,7 +149,7 @@ def _values(plugin: object, fields: Fields) -> dict[str, Any]:
     for name in values.keys() - Fields.__annotations__.keys():
         raise TypeError(f"A row has no field {name!r}.{suggest(name, Fields.__annotations__)}")
     if "inject" in values:
-        values["inject"] = tuple(map(str, values["inject"]))
+        values["inject"] = names(values["inject"])
     if isinstance(plugin, str):
         values.update(name=plugin, plugin=None, base=None)
     elif plugin is not None:

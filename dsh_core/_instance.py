@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 class Instance:
     context: Context
+    disposed: Flag
+    """Made as it retires."""
 
     def __init__(self, runtime: Runtime, node: Node, injects: dict[str, Instance]) -> None:
         assert node.plugin
@@ -38,12 +40,11 @@ class Instance:
         self.tasks: dict[Task, None] = {}
         self.children: dict[str, Row] = {}
         self.retired = Flag()
-        self.disposed = Flag()
         self.born = 0
         """The first generation that holds it; 0 in a draft."""
         self.pins = 0
         """How many undisposed instances inject it or are nested in it."""
-        self.holds: list[str] = []
+        self.holds: dict[int, str] = {}
 
     def become(self, state: State) -> None:
         if state != self.state:
@@ -88,7 +89,7 @@ class Effect:
         self._instance = instance
         self._disposer: Callable[[], object] | None = disposer
         self._timed = timed
-        self._done = Flag()
+        self._done: Flag | None = None
         instance.effects[self] = None
 
     def __call__(self) -> Effect:
@@ -97,12 +98,14 @@ class Effect:
         return self
 
     def __await__(self) -> Generator[Any, None, None]:
-        return self._done.wait().__await__()
+        if self in self._instance.effects:
+            self._done = Flag() if self._done is None else self._done  # few effects are ever waited for
+            yield from self._done.wait().__await__()
 
     async def run(self) -> None:
         if rest := self._begin():
             await self._finish(rest)
-        await self._done.wait()
+        await self
 
     def _begin(self) -> Awaitable[object] | None:
         disposer, self._disposer = self._disposer, None
@@ -129,7 +132,8 @@ class Effect:
 
     def _end(self) -> None:
         del self._instance.effects[self]
-        self._done.set()
+        if self._done is not None:
+            self._done.set()
 
 
 class Task:

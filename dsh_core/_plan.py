@@ -197,6 +197,7 @@ class Plan:
                 if need.injected and (provider := self.graph.provider(node, need.slot)) and not provider.instance
             ]
             for node in nodes
+            if node.needs
         }
         if not any(edges.values()):
             return nodes
@@ -219,7 +220,9 @@ class Plan:
         if self._unknown:
             return  # the plugin that failed to load may be the provider
         names = {slot.partition("@")[0] for slot in self.graph.providers}
-        if need.name in names:
+        if nested := self.graph.providers.of(need.slot):
+            cause = f"and only the nested plugin {min(nested)!r} provides it. Make that a row, or nest this one."
+        elif need.name in names:
             cause = "and no row provides it in this realm. Check the `isolate` around each."
         else:
             cause = f"and no enabled row provides it. Add one that does, or disable {node.row.id!r}."

@@ -51,11 +51,9 @@ def plugin(
     `inject` needs are bound at start, and the instance is rebuilt when one is replaced.
     `uses` needs must exist, are read through `ctx.lease()`, and cause no rebuild.
     """
-    if any(isinstance(keys, str) for keys in (provides, inject, uses)):
-        raise TypeError("provides, inject and uses each take a list of names, such as ['clock'].")
     if config is not None and not hasattr(config, "model_fields"):
         raise TypeError("config takes a subclass of pydantic.BaseModel.")
-    declared = [tuple(map(str, keys)) for keys in (provides, inject, uses)]
+    declared = names(provides), names(inject), names(uses)
 
     def make(body: Body) -> Plugin:
         if not callable(body):
@@ -64,9 +62,15 @@ def plugin(
             raise TypeError("A plugin cannot yield. Hand its clean-up to ctx.effect() or ctx.enter().")
         own = getattr(body, "__name__", "<lambda>")
         title = name or ("" if own == "<lambda>" else own)
-        return Plugin(body, title, declared[0], declared[1], declared[2], config)
+        return Plugin(body, title, *declared, config)
 
     return make if body is None else make(body)
+
+
+def names(keys: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(keys, str):
+        raise TypeError("provides, inject and uses each take a list of names, such as ['clock'].")
+    return tuple(map(str, keys))
 
 
 def is_container(candidate: object) -> bool:

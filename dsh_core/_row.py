@@ -10,6 +10,8 @@ from typing import Any
 from ._plugin import Plugin
 
 KeyPath = tuple[str | int, ...]
+_NONE: Mapping[Any, Any] = {}
+"""Shared, since every new container brings the next garbage collection nearer."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,9 +44,9 @@ class Row:
     spare: bool = False
     """With an unmet need it counts as disabled, where any other row is an error."""
     inject: tuple[str, ...] = ()
-    isolate: Mapping[str, bool | str] = field(default_factory=dict)
-    intercept: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    marks: Mapping[KeyPath, Mark] = field(default_factory=dict)
+    isolate: Mapping[str, bool | str] = field(default_factory=lambda: _NONE)
+    intercept: Mapping[str, Mapping[str, Any]] = field(default_factory=lambda: _NONE)
+    marks: Mapping[KeyPath, Mark] = field(default_factory=lambda: _NONE)
     """Keyed by path from the row: `()` is the row itself, `("config", "a", 0)` a value in its config."""
     base: Path | None = None
     """The folder of the file that set `name`, against which a relative name resolves."""

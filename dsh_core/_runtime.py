@@ -95,6 +95,8 @@ class Runtime:
     @asynccontextmanager
     async def transaction(self, kind: Literal["start", "reload", "change"]) -> AsyncIterator[Transaction]:
         """Commit what the block builds, or roll it back. One runs at a time, and shutdown cancels it."""
+        if self._lock.locked() and self._lock.statistics().owner == anyio.get_current_task():
+            raise ContextError("A change cannot wait for another. Make this one in a task from ctx.spawn().")
         async with self._lock:
             began = monotonic()
             transaction = Transaction(self, retry=kind == "reload")

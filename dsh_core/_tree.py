@@ -12,13 +12,12 @@ import anyio
 from . import _inspect
 from ._code import Code
 from ._composition import Composition, Layer, compose
-from ._edit import Edit, Overrides
+from ._edit import Edit, Overrides, overridden
 from ._errors import CompositionError, Problem
 from ._generation import Generation
 from ._inspect import RowInfo
 from ._keys import Service
 from ._report import BEFORE_RELOAD, Report, log
-from ._row import Row
 from ._runtime import Runtime
 
 T = TypeVar("T")
@@ -34,8 +33,8 @@ class Tree:
         self._layers = layers
         self._composition: Composition | None = None
         self._files: set[Path] = set()
-        self._from_files: dict[str, Row] = {}
-        self._overrides = Overrides()
+        self._from_files: set[str] = set()
+        self._overrides: Overrides = {}
 
     @classmethod
     @asynccontextmanager
@@ -153,7 +152,7 @@ class Tree:
                 raise CompositionError(composition.problems)
             transaction.plan.problems += composition.problems
             gone = {id: None for id, node in runtime.graph.nodes.items() if not node.owner}
-            await transaction.build({**gone, **self._overrides.over(composition.rows)})
+            await transaction.build({**gone, **overridden(composition.rows, self._overrides)})
         self._composition = composition
         self._files = set(composition.files)
-        self._from_files = {row.id: row for row in composition.rows}
+        self._from_files = {row.id for row in composition.rows}

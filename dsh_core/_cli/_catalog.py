@@ -131,6 +131,7 @@ def schema(rows: Sequence[Row]) -> dict[str, Any]:
             "intercept": {"type": "object", "additionalProperties": {"type": "object"}},
             "home": {"type": "array"},
             "compat": {"type": "object"},
+            "version": {"const": 1},
         },
         "allOf": cases,
     }

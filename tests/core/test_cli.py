@@ -332,7 +332,7 @@ def test_the_schema_accepts_good_compositions_and_flags_typos():
     jsonschema.Draft202012Validator.check_schema(schema)
     valid = jsonschema.Draft202012Validator(schema).is_valid
 
-    assert valid([{"include": "greet"}, {"id": "greeter", "config": {"logins": [{"phrase": "x"}]}}])
+    assert valid([{"version": 1}, {"include": "greet"}, {"id": "greeter", "config": {"logins": [{"phrase": "x"}]}}])
     assert not valid([{"id": "greeter", "config": {"logins": [{"frase": "x"}]}}])
     assert not valid([{"group": True, "config": [{"name": "kit-greeter", "config": {"greeting": 1}}]}])
     assert not valid([{"id": "greeter", "confg": {}}])

@@ -65,7 +65,8 @@ async def test_children_feed_each_other_and_can_inject_their_owner():
     first = recorder(log, "first", provides=["first"], inject=["own"])
     async with tree_of(a=owner(second, first, provides=["own"])) as tree:
         assert (log, look(tree, "first")) == (["+first", "+second"], "first")
-        assert "needs the service 'first'" in str(await refused(add(tree, b=recorder([], "b", inject=["first"]))))
+        failure = await refused(add(tree, b=recorder([], "b", inject=["first"])))
+        assert "needs the service 'first', and only the nested plugin 'a/first#2' provides it" in str(failure)
     assert log[2:] == ["-second", "-first"]
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from dsh_core import plugin
-from tests.support.kernel import capture, change, look, recorder, refused, states, tree_of
+from dsh_core import ContextError, plugin
+from tests.support.kernel import add, capture, change, look, recorder, refused, states, tree_of
 
 db = recorder([], "db", provides=["db"])
 
@@ -152,6 +152,23 @@ async def test_a_senseless_edit_is_refused(step, words):
         before = tree.rows()
         assert words in str(await refused(change(tree, *step)))
         assert tree.rows() == before
+
+
+async def test_an_edit_that_would_be_misread_or_lost_is_an_error():
+    async with tree_of() as tree:
+        assert "a config and no plugin" in str(await refused(change(tree, "add", "db", config={"value": 1})))
+        async with tree.edit() as edit:
+            with pytest.raises(TypeError, match="list of names"):
+                edit.add("db", db, inject="clock")
+        with pytest.raises(ContextError, match="has ended"):
+            edit.add("db", db)
+        assert tree.rows() == []
+
+
+async def test_a_body_that_waits_for_another_change_is_told_what_to_do():
+    async with tree_of() as tree:
+        failure = await refused(add(tree, a=plugin(lambda ctx: ctx.tree.reload())))
+        assert "A change cannot wait for another" in str(failure)
 
 
 async def test_a_block_that_raises_changes_nothing():
