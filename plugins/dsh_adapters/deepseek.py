@@ -56,5 +56,5 @@ async def deepseek(ctx: Context, config: Config) -> None:
     # Other clients give the variable the address of chat completions, where Messages is not served.
     url = f"{_HOST}/anthropic" if config.base_url.rstrip("/") in (_HOST, f"{_HOST}/v1") else config.base_url
     effort: Literal["off"] | None = "off" if config.thinking == "disabled" else None
-    vendor = Vendor(url, "", "anthropic-messages", DEEPSEEK, fixed_effort=effort)
+    vendor = Vendor(url, "DEEPSEEK_API_KEY", "anthropic-messages", DEEPSEEK, fixed_effort=effort)
     await mount(ctx, [("deepseek-official", vendor, settings)])

@@ -154,7 +154,9 @@ class HttpRoute:
         return self.settings is not _UNSET and (self.keyless() or self.vendor.host in ("aws", "vertex"))
 
     def missing(self, more: str = "") -> LlmError:
-        fix = f"Set it, or run `dsh login {self.name}`."
+        # `dsh login` does not see a --patch, and would store the vendor's usual key instead of the one named there.
+        named = self.key_name if self.key_name != self.vendor.key and str(self.key_name).isupper() else self.name
+        fix = f"Set it, or run `dsh login {named}`."
         return LlmError("MISSING_CREDENTIAL", f"there is no key in {self.key_name}. {fix} {more}".strip())
 
     async def _key(self, gen: Generation) -> str | None:

@@ -74,6 +74,8 @@ async def _main(ctx: Context, argv: Sequence[str]) -> int:
         parser.error("give a prompt, as arguments or on standard input")
     if args.max_tokens is not None and args.max_tokens < 1:
         parser.error("--max-tokens must be at least 1")
+    if not 0 <= (args.temperature or 0) < float("inf"):
+        parser.error("--temperature must be a number, at least 0")
     with ctx.lease() as gen:
         try:
             choice = await gen[DEFAULT_MODEL].choose(gen, args.model)

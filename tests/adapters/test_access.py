@@ -69,7 +69,7 @@ async def test_a_named_key_never_falls_back(provider, server, monkeypatch):
         monkeypatch.setenv(name, KEY)
     async with seam({provider: {"baseURL": server.url, "tokenURL": server.url, "apiKeyEnv": "UNSET_KEY"}}) as llm:
         error = (await llm.ask(provider=provider)).error
-    assert (error.code, server.seen) == ("MISSING_CREDENTIAL", []) and "UNSET_KEY" in str(error)
+    assert (error.code, server.seen) == ("MISSING_CREDENTIAL", []) and "dsh login UNSET_KEY" in str(error)
 
 
 @pytest.mark.parametrize("provider", ["openai", "azure", "amazon-bedrock", "google-vertex", "github-copilot"])

@@ -87,7 +87,7 @@ def test_no_retry_no_model_and_no_prompt():
     assert (once.returncode, once.stdout) == (1, "")
     nowhere = dsh("llm", "--json", "--model", "nowhere/m", "Hello")
     assert (nowhere.returncode, json.loads(nowhere.stdout)["error"]) == (1, "NO_ADAPTER")
-    assert dsh("llm").returncode == 2
+    assert dsh("llm").returncode == dsh("llm", *script("Unused."), "--temperature", "nan", "Hello").returncode == 2
 
 
 def test_an_interrupt_keeps_what_was_said():
