@@ -2,7 +2,7 @@
 
 CompositionError   a change was refused, and nothing has changed; it lists each Problem
 ServiceError       a service is absent, or was read without being declared
-ContextError       a context or lease was used at the wrong point in its life
+ContextError       a context, lease or edit was used at the wrong point in its life
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ class ServiceError(LookupError):
 
 
 class ContextError(RuntimeError):
-    """A context or lease was used too early or too late."""
+    """A context, lease or edit was used too early or too late."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -45,17 +45,15 @@ def rows(graph: Graph) -> list[RowInfo]:
     """The committed rows in order, each group or owner before what is in it."""
     nodes = sorted(graph.all_committed(), key=lambda node: node.place.order)
     providers = {slot: node.row.id for node in nodes for slot in node.provides}
-    return [
-        describe_node(node, (providers[need.slot] for need in node.needs if need.slot in providers)) for node in nodes
-    ]
+    return [_info(node, (providers[need.slot] for need in node.needs if need.slot in providers)) for node in nodes]
 
 
 def draining(instance: Instance, holders: Iterable[str]) -> RowInfo:
     node = Node(instance.row, instance.place, instance.plugin, instance.owner, instance)
-    return describe_node(node, (other.row.id for other in instance.injects.values()), holders)
+    return _info(node, (other.row.id for other in instance.injects.values()), holders)
 
 
-def describe_node(node: Node, providers: Iterable[str], holders: Iterable[str] = ()) -> RowInfo:
+def _info(node: Node, providers: Iterable[str], holders: Iterable[str] = ()) -> RowInfo:
     row, plugin, instance = node.row, node.plugin, node.instance
     idle = "disabled" if not node.place.enabled else "group" if row.group else "pending"
     return RowInfo(

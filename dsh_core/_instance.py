@@ -52,8 +52,8 @@ class Instance:
             self.runtime.announce(STATE, self.row.id, state)
 
     def fault(self, what: str, error: BaseException | None = None) -> None:
-        where = f"{self.row.where()}: " if self.row.where() else ""
-        self.runtime.report("fault", f"{where}{self.row.id!r}: {what}" + (f": {describe(error)}" if error else ""))
+        parts = self.row.where(), repr(self.row.id), what, describe(error) if error else ""
+        self.runtime.report("fault", ": ".join(filter(None, parts)))
 
     def fail(self, what: str, error: BaseException | None = None) -> None:
         """It goes on serving what it can, until the next reload rebuilds it."""

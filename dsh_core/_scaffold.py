@@ -6,6 +6,7 @@ import keyword
 import re
 import shlex
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from string import Template
 
@@ -26,10 +27,11 @@ FILES = {
 def new_plugin(name: str, folder: Path) -> int:
     """Write the package into `folder/name`. Returns the exit code."""
     target = folder / name
-    if problem := _problem(name, target):
+    package = re.sub("[-_]+", "_", name)
+    if problem := _problem(name, package, target):
         print(f"dsh: {problem}", file=sys.stderr)
         return 2
-    words = {"name": name, "package": _package(name)}
+    words = {"name": name, "package": package}
     try:
         for template, place in FILES.items():
             path = target / Template(place).substitute(words)
@@ -42,29 +44,19 @@ def new_plugin(name: str, folder: Path) -> int:
     python = shlex.quote(sys.executable)
     print(
         f"Wrote {target}. Next:\n\n  cd {name}\n  {python} -m pip install -e '.[test]'\n  {python} -m pytest\n"
-        f"  dsh --profile app.yml --watch    # then edit src/{words['package']}/plugin.py"
+        f"  dsh --profile app.yml --watch    # then edit src/{package}/plugin.py"
     )
     return 0
 
 
-def _package(name: str) -> str:
-    return re.sub("[-_]+", "_", name)
-
-
-def _problem(name: str, target: Path) -> str:
-    package = _package(name)
+def _problem(name: str, package: str, target: Path) -> str:
     if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name) or len(name) > 64:
         return f"{name!r} cannot name a package. Use up to 64 lower-case letters, digits and hyphens, as in my-plugin."
     if entries := installed(PLUGINS).get(name):
         return f"{entries[0].owner} already has a plugin named {name!r}. Choose another name."
     if target.exists() and not (target.is_dir() and not any(target.iterdir())):
         return f"{target} already exists. Choose another name, or move it away."
-    if keyword.iskeyword(package) or package in ("seam", "dsh_py") or _importable(package):
+    reserved = keyword.iskeyword(package) or package in ("seam", "dsh_py", *sys.stdlib_module_names)
+    if reserved or ((spec := find_spec(package)) and spec.origin):
         return f"the name {package!r} is taken in Python. Choose another, such as dsh-{name}-plugin."
     return ""
-
-
-def _importable(package: str) -> bool:
-    from importlib.util import find_spec
-
-    return package in sys.stdlib_module_names or bool((spec := find_spec(package)) and spec.origin)

@@ -36,9 +36,9 @@ def _dispatch(launch: Launch) -> int:
 
     try:
         if launch.tool:
-            from ._tools import TOOLS
+            from . import _tools
 
-            return TOOLS[launch.tool](launch)
+            return int(getattr(_tools, launch.tool.replace("-", "_"))(launch))
         from ._run import run
 
         return run(launch)

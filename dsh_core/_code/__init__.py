@@ -116,9 +116,9 @@ class Code:
             found = target(row)
             if not found.path:
                 self.fixed.packages[found.module.partition(".")[0]] = SHARED if self._watch else WATCH
-            unit = self._open(found)
-            module = self._import(found) if unit is None else self._run(unit)
-            plugin = pick(module, found)
+            if unit := self._open(found):
+                unit.get(unit.name)  # the packages above it run first
+            plugin = pick(unit.run() if unit else self._import(found), found)
         except (Exception, SystemExit) as error:
             owner = f" (from {found.entry.owner})" if found and found.entry else ""
             plain = isinstance(error, BadName)
@@ -150,10 +150,6 @@ class Code:
             raise BadName.no_file(file)
         root, found.module = Root.around(file.resolve())
         return self._library.open(root, found.module)
-
-    def _run(self, unit: Unit) -> ModuleType:
-        unit.get(unit.name)
-        return unit.run()
 
     def _import(self, found: Target) -> ModuleType:
         if found.entry and found.entry.distribution != "dsh-py":

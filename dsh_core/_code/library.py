@@ -74,10 +74,6 @@ class Library:
                 load.take(typing.cast(Unit, unit))
         return importer.links[name]
 
-    def is_shared(self, root: Root, name: str) -> bool:
-        """Whether *name* is a seam that the ordinary import reaches, and so is the whole process's."""
-        return is_fixed(name) and root.shares(name)
-
     def refresh(self) -> None:
         """Set aside each module that differs on disk, and those that import it, directly or not."""
         importers: dict[Unit, list[Unit]] = {}
@@ -142,7 +138,7 @@ class Library:
         return unit
 
     def _locate(self, root: Root, name: str) -> Path | None:
-        return None if self.is_shared(root, name) else root.locate(name)
+        return None if root.shares(name) else root.locate(name)
 
     def _wants(self, unit: Unit) -> list[str]:
         names = [unit.name]

@@ -76,9 +76,9 @@ class Root:
         return self.by_path and top not in sys.modules and top not in sys.stdlib_module_names and not _find(top)
 
     def shares(self, name: str) -> bool:
-        """Whether an ordinary `import name` reads this root's file, as it must for a seam to be shared."""
+        """Whether *name* is a seam that the ordinary import reaches, and so is the whole process's."""
         top = name.partition(".")[0]
-        return not self.by_path or bool((spec := _find(top)) and self._same(top, spec))
+        return is_fixed(name) and (not self.by_path or bool((spec := _find(top)) and self._same(top, spec)))
 
     def below(self, package: str) -> Iterator[str]:
         """The modules in *package* and its subpackages."""

@@ -65,7 +65,7 @@ class Unit:
         for step in lineage(name) or [""]:
             parent, unit = unit, self._library.link(self, step)
             if not unit:
-                if not self._library.is_shared(self.root, step) and (self.root.by_path or self.root.locate(step)):
+                if not self.root.shares(step) and (self.root.by_path or self.root.locate(step)):
                     raise ModuleNotFoundError(f"No module named {step!r}", name=step)
                 return import_module(name)  # a seam or an extension module
             module = unit.run()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -117,7 +117,7 @@ class Composer:
         try:
             if not (isinstance(target, str) and _files.is_name(target)):
                 folder = Path(at.mark.file).parent if at.mark else self.result.folder
-                self._file(folder / os.path.expanduser(target), at, lambda items: self._items(items, parent))
+                self._file(folder / os.path.expanduser(target), at, parent)
                 return
             path = _files.locate(target, at)
             self._check_cycle(path, at)
@@ -126,7 +126,7 @@ class Composer:
             self.result.installed.add(target)
             outer, self._profile = self._profile, self._profile or target
             try:
-                self._file(path, at, lambda items: self._items(items, parent))
+                self._file(path, at, parent)
             finally:
                 self._profile = outer
             if not outer:
@@ -135,7 +135,7 @@ class Composer:
             self._incomplete = True
             raise
 
-    def _file(self, path: Path, at: Value, apply: Callable[[Value], None]) -> None:
+    def _file(self, path: Path, at: Value, parent: Draft, *, settings: bool = False) -> None:
         from ._yaml import parse
 
         if os.path.realpath(tidy := os.path.abspath(path)) == os.path.realpath(path):
@@ -157,7 +157,7 @@ class Composer:
         self.result.texts[path] = text
         self._open.append((path, at))
         try:
-            apply(document)
+            (self._settings if settings else self._items)(document, parent)
         finally:
             self._open.pop()
 
@@ -181,20 +181,17 @@ class Composer:
             self._shared = "{profile}" not in relative.data
             try:
                 if os.path.lexists(path):
-                    self._file(path, Value(None), self._settings if kind == "settings" else self._patch)
+                    self._file(path, Value(None), self._root, settings=kind == "settings")
             except CompositionError as error:
                 self._incomplete = True
                 self.result.problems += error.problems
         self._shared = False
 
-    def _patch(self, items: Value) -> None:
-        self._items(items, self._root)
-
-    def _settings(self, sections: Value) -> None:
+    def _settings(self, sections: Value, parent: Draft) -> None:
         if sections.data != []:
             for id, config in sections.expect(dict, "a settings file", "a mapping from row id to config").items():
                 with self._noting():
-                    self._row(Value({"id": Value(id, config.mark), "config": config}, config.mark), self._root)
+                    self._row(Value({"id": Value(id, config.mark), "config": config}, config.mark), parent)
 
     # Items
 

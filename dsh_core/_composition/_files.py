@@ -45,7 +45,8 @@ def read(path: Path, at: Value) -> str:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except (OSError, ValueError) as error:
-        nearby = suggest(path.name, os.listdir(path.parent)) if _absent(error, path) else ""
+        absent = isinstance(error, FileNotFoundError) and os.access(path.parent, os.R_OK)
+        nearby = suggest(path.name, os.listdir(path.parent)) if absent else ""
         cause = getattr(error, "strerror", error)
         raise at.error(f"cannot read {path}: {cause}.{nearby or ' Check the path.'}") from None
     if len(data) > MAX_BYTES:
@@ -55,10 +56,6 @@ def read(path: Path, at: Value) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise refusal(path, line, "this is not UTF-8 text. Save the file as UTF-8.") from None
-
-
-def _absent(error: Exception, path: Path) -> bool:
-    return isinstance(error, FileNotFoundError) and os.access(path.parent, os.R_OK)
 
 
 def refusal(path: Path, line: int, message: str) -> CompositionError:
