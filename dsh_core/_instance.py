@@ -98,7 +98,8 @@ class Effect:
         return self
 
     def __await__(self) -> Generator[Any, None, None]:
-        if self in self._instance.effects:
+        # One not yet called is no wait: a body or listener that ends in `return ctx.effect(...)` would hang.
+        if self._disposer is None and self in self._instance.effects:
             self._done = Flag() if self._done is None else self._done  # few effects are ever waited for
             yield from self._done.wait().__await__()
 

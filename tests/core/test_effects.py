@@ -268,3 +268,11 @@ async def test_a_crash_in_an_entered_task_group_during_set_up_refuses_the_change
         assert "'a' failed to start" in str(await refused(add(tree, a=body)))
         assert (states(tree), log) == ({}, ["open group", "close group"])
         assert "the disposer resource.<locals>" in faults(tree)[-1] and "ValueError: inner" in faults(tree)[-1]
+
+
+async def test_a_body_that_returns_its_effect_starts():
+    log = []
+    mounted = plugin(lambda ctx: ctx.effect(lambda: log.append("closed")))
+    async with tree_of({"start_timeout": 1}, a=mounted):
+        assert log == []
+    assert log == ["closed"]
