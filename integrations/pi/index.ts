@@ -5,10 +5,9 @@ import type { Api, Model, SimpleStreamOptions } from "@earendil-works/pi-ai";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { Json } from "./child.ts";
 import { oneshot } from "./oneshot.ts";
-import { asText, Reply } from "./reply.ts";
+import { asText, Reply, type Turn } from "./reply.ts";
 import { Server } from "./server.ts";
 import { readSettings, type Settings } from "./settings.ts";
-import type { Turn } from "./turn.ts";
 
 /** Pi loads its extensions afresh for each session, and the process is to outlast that. */
 const kept: { server?: Server; model?: Json } = ((globalThis as any)[Symbol.for("dsh.pi")] ??= {});

@@ -1,9 +1,8 @@
 /** Oneshot mode: a `dsh --profile headless` process for each turn. */
 
 import { Child, type Json } from "./child.ts";
-import type { Reply } from "./reply.ts";
+import type { Reply, Turn } from "./reply.ts";
 import type { Settings } from "./settings.ts";
-import type { Turn } from "./turn.ts";
 
 export async function oneshot(settings: Settings, turn: Turn): Promise<void> {
   if (turn.content.some((block) => block.type !== "text")) throw new Error("Images need pool mode.");

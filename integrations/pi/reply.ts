@@ -1,6 +1,7 @@
-/** One dsh turn, as the one assistant message that Pi expects. */
+/** A dsh turn, and the one assistant message that Pi expects. */
 
 import { type Api, type AssistantMessage, createAssistantMessageEventStream, type Model } from "@earendil-works/pi-ai";
+import type { ExtensionUIContext } from "@earendil-works/pi-coding-agent";
 import type { Json } from "./child.ts";
 
 /** Pi sends a prompt again if its error reads like a passing fault or an overflow, so the cause is not put here. */
@@ -15,6 +16,23 @@ export const asText = (text: string) =>
 
 export const brief = (text: string) =>
   text.length > SHOWN ? `${text.slice(0, SHOWN).toWellFormed()}… (${text.length - SHOWN} more characters)` : text;
+
+/** What either mode is given to run. */
+export interface Turn {
+  /** dsh's, not Pi's. */
+  sessionId: string;
+  cwd: string;
+  /** Text and image blocks, which Pi and the SDK server write alike. */
+  content: Json[];
+  /** Whether Pi shows earlier answers in this conversation. */
+  continues: boolean;
+  reply: Reply;
+  /** Set by the user, or by the time limit. */
+  signal: AbortSignal;
+  /** Missing where Pi has no dialogs. */
+  ui?: ExtensionUIContext;
+  warn(message: string): void;
+}
 
 export class Reply {
   readonly stream = createAssistantMessageEventStream();

@@ -2,8 +2,8 @@
 
 import { Child, GRACE_MS, type Json } from "./child.ts";
 import { DIALOGS } from "./dialogs.ts";
+import type { Turn } from "./reply.ts";
 import type { Settings } from "./settings.ts";
-import type { Turn } from "./turn.ts";
 
 const PROTOCOL = 1;
 

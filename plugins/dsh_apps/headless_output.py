@@ -6,13 +6,13 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from dsh_agent.seam import AgentEvent
 from dsh_llm.seam import Message, Reasoning, ReasoningDelta, Text, TextDelta
 from dsh_sessions.seam import LogEvent
 
-from .words import as_text
+from .words import as_text, parsed
 
 STRING_BYTES = 8 * 1024
 EVENT_BYTES = 32 * 1024
@@ -134,23 +134,12 @@ def _translate(event: LogEvent) -> Iterator[dict[str, Any]]:
                 if isinstance(block, Text | Reasoning) and block.text:
                     yield {"type": "text" if isinstance(block, Text) else "thinking", "text": block.text}
         case "tool/call":
-            yield {
-                "type": "tool_call",
-                "callId": data["callId"],
-                "tool": data["name"],
-                "input": _input(data["arguments"]),
-            }
+            call = {"callId": data["callId"], "tool": data["name"], "input": parsed(data["arguments"])}
+            yield {"type": "tool_call", **call}
         case "tool/result":
             result = Message.from_json(data["message"])
             status = "error" if result.is_error else "completed"
             yield {"type": "tool_result", "callId": result.tool_call_id, "status": status, "result": result.text}
-
-
-def _input(arguments: str) -> object:
-    try:
-        return from_json(arguments or "{}", allow_inf_nan=False)
-    except ValueError:
-        return arguments
 
 
 def _bounded(line: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,12 @@
-"""How the front ends put a turn into words."""
+"""How the front ends put a session into words."""
 
-SUBJECTS = ("command", "pattern", "file_path", "path", "url", "description", "name")
-"""The arguments that say most about a call, best first."""
+from collections.abc import Sequence
+
+from pydantic_core import from_json
+
+from dsh_sessions.seam import LogEvent
+
+_SUBJECTS = ("command", "pattern", "file_path", "path", "url", "description", "name")
 ENDINGS = {
     "aborted": "Stopped.",
     "interrupted": "The turn was cut off when dsh ended.",
@@ -14,3 +19,32 @@ _SHOWN = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if c
 def as_text(text: str) -> str:
     """*text* with each control character but newline and tab spelled out, as in `\\x1b`."""
     return text.replace("\r\n", "\n").translate(_SHOWN)
+
+
+def parsed(arguments: str) -> object:
+    """A call's arguments, or their text if it is not JSON."""
+    try:
+        return from_json(arguments or "{}", allow_inf_nan=False)
+    except ValueError:
+        return arguments
+
+
+def subject(arguments: object) -> str:
+    """The argument that says most about a call, if there is one."""
+    given = arguments if isinstance(arguments, dict) else {}
+    return next((given[name] for name in _SUBJECTS if isinstance(given.get(name), str)), "")
+
+
+def unrewound(events: Sequence[LogEvent]) -> list[LogEvent]:
+    """The conversation as the user had it: less what was rewound, and with what compaction replaced."""
+    shown: list[LogEvent] = []
+    ends: dict[int, tuple[list[LogEvent], int]] = {0: ([], 0)}
+    for event in events:
+        if event.type == "session/rewind":
+            earlier, length = ends[max(turn for turn in ends if turn <= max(event.data["turn"], 0))]
+            shown = earlier[:length]
+        elif not event.replaces:
+            shown.append(event)
+            if event.type == "turn/end":
+                ends[event.data["turn"]] = shown, len(shown)
+    return shown

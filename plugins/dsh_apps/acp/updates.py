@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
-
-from pydantic_core import from_json
 
 from dsh_agent.seam import AgentEvent
 from dsh_approval.seam import ApprovalRequest
 from dsh_llm.seam import Block, Image, Json, Message, Reasoning, ReasoningDelta, Text, TextDelta, Usage
 from dsh_sessions.seam import LogEvent
 
-from ..words import SUBJECTS
+from ..words import parsed, subject, unrewound
 
 
 def chunk(kind: str, text: str) -> Json:
@@ -54,7 +51,7 @@ class Updates:
                 yield from self._logged(event)
 
     def replay(self, events: Sequence[LogEvent]) -> Iterator[Json]:
-        for event in _transcript(events):
+        for event in unrewound(events):
             match event.type:
                 case "user/message" if (message := Message.from_json(event.data)).kind == "user":
                     for content in _contents(message.content):
@@ -79,12 +76,9 @@ class Updates:
     def tools(self, event: AgentEvent) -> Iterator[Json]:
         match event:
             case LogEvent(type="tool/call", data=data):
-                arguments = {}
-                with suppress(ValueError):
-                    arguments = from_json(data["arguments"], allow_inf_nan=False)
                 # Some providers use a call id again in a later step.
                 id = f"{self._prefix}{event.seq}-{data['callId']}"
-                call = self._calls[data["callId"]] = self._describe(id, data["name"], arguments)
+                call = self._calls[data["callId"]] = self._describe(id, data["name"], parsed(data["arguments"]))
                 yield {"sessionUpdate": "tool_call", **call, "status": "in_progress"}
             case LogEvent(type="tool/result", data=data) if data["message"]["toolCallId"] in self._calls:
                 result, meta = Message.from_json(data["message"]), data.get("meta", {})
@@ -122,34 +116,18 @@ class Updates:
 
     def _describe(self, id: str, name: str, arguments: object) -> dict[str, Any]:
         given = arguments if isinstance(arguments, dict) else {}
-        subject = next((given[key] for key in SUBJECTS if isinstance(given.get(key), str)), "")
-        title = " ".join(f"{name} {subject[:1000]}".split())
+        title = " ".join(f"{name} {subject(given)[:1000]}".split())
         call = {"toolCallId": id, "title": title if len(title) <= 200 else f"{title[:200]}…", "rawInput": arguments}
         call["kind"] = "switch_mode" if name == "exit_plan_mode" else self._kind_of(name)
         if isinstance(path := given.get("file_path"), str):
             line = given.get("offset")
             call["locations"] = [
-                {"path": self._path(path), **({"line": line} if type(line) is int and line > 0 else {})}
+                {"path": self._path(path)} | ({"line": line} if type(line) is int and line > 0 else {})
             ]
         return call
 
     def _path(self, written: str) -> str:
         return str(Path.home() / written[2:] if written.startswith("~/") else self._cwd / written)
-
-
-def _transcript(events: Sequence[LogEvent]) -> list[LogEvent]:
-    """The conversation as the user had it: less what was rewound, and with what compaction replaced."""
-    shown: list[LogEvent] = []
-    ends: dict[int, tuple[list[LogEvent], int]] = {0: ([], 0)}
-    for event in events:
-        if event.type == "session/rewind":
-            earlier, length = ends[max(turn for turn in ends if turn <= max(event.data["turn"], 0))]
-            shown = earlier[:length]
-        elif not event.replaces:
-            shown.append(event)
-            if event.type == "turn/end":
-                ends[event.data["turn"]] = shown, len(shown)
-    return shown
 
 
 def _contents(blocks: Sequence[Block], style: Callable[[str], str] = str) -> Iterator[Json]:

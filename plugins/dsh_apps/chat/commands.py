@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import get_args
 
 from dsh_core import BEFORE_RELOAD, CompositionError, Context, Generation, Tree, plugin
@@ -15,6 +16,7 @@ from dsh_sessions.seam import SESSIONS, Session
 
 from ..seam import COMMANDS, Chat, Command, CommandError
 from ..skills import skills_in
+from ..words import unrewound
 
 _KEYS = (
     ("Enter", "Send. During a turn, the message steers it"),
@@ -96,21 +98,15 @@ async def _rewind(chat: Chat, gen: Generation, back: str) -> None:
 
 def _turns(session: Session) -> list[tuple[int, str]]:
     """For each turn that led here, newest first: the turn that it followed, and its prompt."""
-    follows: dict[int, int] = {}
-    prompts: dict[int, str] = {}
-    head = 0
-    for event in session.events:
+    numbers, prompts = [0], dict[int, str]()
+    for event in unrewound(session.events):
         if event.type == "turn/start":
-            follows[event.data["turn"]], head = head, event.data["turn"]
-        elif event.type == "session/rewind":
-            head = event.data["turn"]
+            numbers.append(event.data["turn"])
         elif event.type == "user/message" and event.data.get("source", {}).get("kind") == "user":
-            prompts.setdefault(head, next((block["text"] for block in event.data["content"] if "text" in block), ""))
-    turns = []
-    while head in follows:
-        turns.append((follows[head], prompts.get(head, "")))
-        head = follows.pop(head)
-    return turns
+            prompts.setdefault(
+                numbers[-1], next((part["text"] for part in event.data["content"] if "text" in part), "")
+            )
+    return [(before, prompts.get(turn, "")) for before, turn in pairwise(numbers)][::-1]
 
 
 async def _plan(chat: Chat, gen: Generation, task: str) -> str:

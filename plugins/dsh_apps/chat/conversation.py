@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,7 +22,7 @@ from dsh_sandbox.seam import POLICY
 from dsh_sessions.seam import LogEvent, SessionError
 
 from ..seam import COMMANDS, CommandError
-from .lookup import offered
+from ..skills import invocable, using
 from .paint import plain
 from .questions import Questions
 from .screen import Screen
@@ -73,7 +74,7 @@ class Conversation:
         finally:
             self._transcript.end_stream()
             if self._agent and self._agent.session.history:
-                self._screen.print_rows(["", f"To resume: dsh --session-id {self._agent.id}"])
+                self._screen.print_rows(["", f"To resume: dsh --session-id {shlex.quote(self._agent.id)}"])
             self._screen.flush()
             with anyio.CancelScope(shield=True):
                 await self._session.aclose()
@@ -203,15 +204,19 @@ class Conversation:
     async def _command(self, line: str) -> Message | None:
         name, *rest = line[1:].split(maxsplit=1)
         with self._ctx.lease() as gen:
-            command = gen.contributions(COMMANDS).get(name) or (await offered(gen, self._options.cwd)).get(name)
-            if not command:
+            if command := gen.contributions(COMMANDS).get(name):
+                prompt = await command.run(self, gen, "".join(rest))
+            elif skill := (await invocable(gen, self._options.cwd)).get(name):
+                prompt = using(skill, "".join(rest))
+            else:
                 raise CommandError(f"There is no command /{name}. /help lists them.")
-            prompt = await command.run(self, gen, "".join(rest))
         return self._message(prompt) if prompt else None
 
     async def _summaries(self) -> Mapping[str, str]:
         with self._ctx.lease() as gen:
-            return {name: command.summary for name, command in (await offered(gen, self._options.cwd)).items()}
+            commands = {name: command.summary for name, command in gen.contributions(COMMANDS).items()}
+            skills = await invocable(gen, self._options.cwd)
+        return commands | {name: skill.description for name, skill in skills.items() if name not in commands}
 
     @contextmanager
     def _working(self) -> Iterator[None]:

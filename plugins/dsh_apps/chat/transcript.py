@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from typing import Any
 
-from pydantic_core import from_json
 from rich.console import Group
 from rich.text import Text
 
@@ -15,7 +13,7 @@ from dsh_llm.seam import BlockStart, Json, Message, ReasoningDelta, TextDelta, T
 from dsh_llm.seam import Text as TextBlock
 from dsh_sessions.seam import LogEvent, Session
 
-from ..words import ENDINGS, SUBJECTS
+from ..words import ENDINGS, parsed, subject
 from .markdown import Stream
 from .paint import one_line, paint, plain
 from .screen import Screen
@@ -174,14 +172,8 @@ def _clipped(line: str, style: str, width: int) -> Text:
 
 
 def _title(call: ToolCall) -> str:
-    try:
-        arguments: Any = from_json(call.arguments or "{}")
-    except ValueError:
-        arguments = None
-    if not isinstance(arguments, dict):
+    if not isinstance(arguments := parsed(call.arguments), dict):
         return one_line(f"{call.name} {call.arguments}")
     brief = (f"{name}={value}" for name, value in arguments.items() if not isinstance(value, list | dict))
-    subject = next((arguments[name] for name in SUBJECTS if name in arguments), " ".join(brief))
-    return (
-        call.name if call.name == "exit_plan_mode" else one_line(f"{call.name} {subject}".strip().replace("\n", " ⏎ "))
-    )
+    about = "" if call.name == "exit_plan_mode" else subject(arguments) or " ".join(brief)
+    return one_line(f"{call.name} {about}".strip().replace("\n", " ⏎ "))

@@ -16,8 +16,6 @@ from dsh_sessions.seam import LogEvent
 from ._hub import Frame, Refused
 from ._markdown import pieces
 
-_END_A_DRAFT = {"assistant/message", "assistant/attempt", "llm/retry", "step/start", "step/end", "turn/end"}
-
 
 @dataclass(slots=True, eq=False)
 class Run:
@@ -41,7 +39,7 @@ class Run:
         elif isinstance(event, BlockStart) and event.kind == "tool-call":
             self.doing = f"Calling {event.name}"
         elif isinstance(event, LogEvent):
-            if event.type in _END_A_DRAFT:
+            if event.type in ("assistant/message", "llm/retry", "step/start", "step/end", "turn/end"):
                 self._draft, self._rendered, self.doing = {}, None, "Working"
             if event.type in ("step/start", "assistant/message", "step/end"):
                 self.generation = event.data.get("generation", 0)

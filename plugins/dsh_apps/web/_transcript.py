@@ -60,9 +60,7 @@ def _said(message: Message, event: LogEvent) -> Iterator[Frame]:
     elif message.role == "tool":
         text, meta = _plain(message), event.data.get("meta") or {}
         if len(text) > LONGEST_RESULT:
-            text = (
-                f"{text[:LONGEST_RESULT]}\n… and {len(text) - LONGEST_RESULT:,} more characters, which are in the log"
-            )
+            text = f"{text[:LONGEST_RESULT]}\n… the log has {len(text) - LONGEST_RESULT:,} more characters"
         diff, failed = str(meta.get("diff", "")), message.is_error or bool(meta.get("exitCode"))
         yield {"kind": "result", "id": message.tool_call_id, "text": text, "failed": failed, "diff": diff}
     elif message.role == "user" and message.kind in ("", "user"):

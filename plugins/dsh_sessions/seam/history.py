@@ -16,7 +16,7 @@ _ROLES = {
     "developer/message": "developer",
     "tool/result": "tool",
 }
-_END_A_DRAFT = {"assistant/message", "assistant/attempt", "llm/retry", "step/start", "step/end", "turn/end"}
+_END_A_DRAFT = {"assistant/message", "llm/retry", "step/start", "step/end", "turn/end"}
 _UNANSWERED = {
     "TOOL_OUTCOME_UNKNOWN": "This call was interrupted and may have partly run. Check its effects before repeating it.",
     "TOOL_NOT_STARTED": "The turn was interrupted before this call started. It did not run.",

@@ -74,7 +74,7 @@ function connect() {
       ? "dsh refused this page. Open the address that it printed, which has the token. If you did, close some other dsh pages."
       : "Not connected to dsh. Trying again…";
     $("offline").hidden = false;
-    setTimeout(connect, opened ? 200 : 1500);
+    setTimeout(connect, opened ? 200 : 500);
   };
 }
 
