@@ -219,7 +219,7 @@ def test_a_resumed_session_shows_its_diffs_failures_and_cost(chat, model):
         terminal = chat("--sandbox", "danger-full-access", "--session-id", "a", *task, rows=rows)
         terminal.rests("Done.")
         terminal.sees("· $0.30 ·")
-        assert terminal.colour("+fresh") == "green" and "✗ bash exit 3" in terminal.text
+        assert terminal.colour("+fresh") == "green" and "✗ bash exit 3" in terminal.text and "> Go" in terminal.text
         terminal.type(CTRL_D)
         assert terminal.ends() == 0
 
@@ -339,7 +339,7 @@ def test_with_no_model_it_says_how_to_set_one(chat):
 
 
 @pytest.mark.parametrize("how", ["terminated", "hung up"])
-def test_a_chat_that_is_ended_mid_turn_keeps_what_was_said(chat, model, how):
+def test_a_chat_that_is_ended_mid_turn_keeps_what_was_said(chat, model, home, how):
     model.will(Say("Half an answer", gate := Gate()))
     terminal = chat("--session-id", "cut", "Go")
     terminal.sees("Half an answer")
@@ -353,9 +353,10 @@ def test_a_chat_that_is_ended_mid_turn_keeps_what_was_said(chat, model, how):
         terminal.child.wait()
     gate.open()
 
-    again = chat("--session-id", "cut")
-    again.rests("Half an answer")
-    assert "> Go" in again.text
+    (log,) = home.glob("sessions/*/cut/events.jsonl")
+    *_, said, _, ended = map(json.loads, log.read_bytes().splitlines())
+    assert said["data"]["message"]["content"] == [{"type": "text", "text": "Half an answer"}]
+    assert ended["data"]["reason"]["kind"] == "aborted"
 
 
 def test_away_from_a_terminal_it_points_to_headless():

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 from contextlib import ExitStack, suppress
 from itertools import count
 
@@ -347,6 +348,7 @@ def test_a_turn_waits_for_a_client_that_is_not_reading(start, model, home):
     client.send("session/prompt", sessionId="s", contentBlocks=[{"type": "text", "text": "Go."}])
     while not any(b'"step/end"' in log.read_bytes() for log in home.glob("sessions/*/s/events.jsonl")):
         assert client.process.poll() is None
+        time.sleep(0.02)
     client.process.stdin.close()
     client.process.wait()
     assert len(model.requests) == 1

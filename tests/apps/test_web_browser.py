@@ -17,6 +17,7 @@ __all__ = ["model", "work"]
 FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
+    "--disable-gpu",
     "--disable-sync",
     "--disable-quic",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
@@ -34,18 +35,21 @@ MARKUP = '<img src="/ping" onerror="document.title=1"><script>document.title=1</
 
 
 @pytest.fixture(scope="module")
-def browser():
+def window():
+    """One for all the tests, since each costs a second. A page's storage goes by its port, so they share none."""
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=FLAGS)
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=FLAGS)
+        context = browser.new_context(viewport={"width": 1400, "height": 900}, reduced_motion="reduce")
+        context.new_page()  # keeps the window open between tests
+        yield context
 
 
 @pytest.fixture
-def page(browser):
+def page(window):
     """A page that must raise no error, break no content policy, and ask for nothing but dsh's own files."""
     faults = []
-    with browser.new_context(viewport={"width": 1400, "height": 900}) as context:
-        page = context.new_page()
+    with window.new_page() as page:
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))

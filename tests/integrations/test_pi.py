@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -38,7 +39,7 @@ def endings(home):
 def wait_for_the_end_of(pid):
     """It is not our child, and may stay a zombie."""
     while subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout[:1] not in b"Z":
-        pass
+        time.sleep(0.05)
 
 
 @pytest.mark.parametrize("mode", ["pool", "oneshot"])
@@ -81,16 +82,14 @@ def test_a_turn_streams_in_time_order_and_dsh_owns_the_conversation(pi, model, m
 
 
 def test_a_conversation_survives_a_restart_and_a_change_of_mode_but_stays_in_its_project(pi, model, tmp_path):
-    model.will("Noted.", "Seven.", "Still seven.", "What?")
-    runs = [pi.print("Remember seven.", "--session-id", "s"), pi.print("Which?", "--session-id", "s")]
-    runs.append(pi.print("And now?", "--session-id", "s", PI_DSH_MODE="oneshot"))
+    model.will("Noted.", "Seven.", "What?")
+    runs = [pi.print("Remember seven.", "--session-id", "s", PI_DSH_MODE="oneshot")]
+    runs.append(pi.print("Which?", "--session-id", "s"))
     pi.project = tmp_path
     runs.append(pi.print("Which?", "--session-id", "s"))
 
-    assert [(run.returncode, run.stdout) for run in runs] == [
-        (0, f"{text}\n") for text in ("Noted.", "Seven.", "Still seven.", "What?")
-    ]
-    assert [request.texts("assistant") for request in model.requests] == [[], ["Noted."], ["Noted.", "Seven."], []]
+    assert [(run.returncode, run.stdout) for run in runs] == [(0, "Noted.\n"), (0, "Seven.\n"), (0, "What?\n")]
+    assert [request.texts("assistant") for request in model.requests] == [[], ["Noted."], []]
 
 
 @pytest.mark.parametrize("mode", ["pool", "oneshot"])
@@ -147,18 +146,18 @@ def test_with_no_dialog_only_the_workspace_is_written_until_a_setting_says_more(
     writes = [call("write", file_path=str(path), content="x") for path in (pi.project / "inside.txt", outside)]
     model.will(Say(*writes, call("bash", command=f"touch {outside}", **ESCALATE)), "Refused.", writes[1], "Done.")
 
-    assert pi.print("Go.", PI_DSH_MODE=mode).stdout == "Refused.\n"
+    assert pi.print("Go.", "--session-id", "s", PI_DSH_MODE=mode).stdout == "Refused.\n"
     assert "Approval is not available" in model.requests[0].system
     assert ((pi.project / "inside.txt").exists(), outside.exists()) == (True, False)
 
     pi.write("dsh.json", {"sandbox": "danger-full-access"})
-    assert pi.print("Go.", PI_DSH_MODE=mode).stdout == "Done.\n"
-    assert outside.exists()
+    assert pi.print("Go.", "--session-id", "s", PI_DSH_MODE=mode).stdout == "Done.\n"
+    assert outside.exists() and model.requests[-1].texts("assistant") == ["Refused."]  # both sides have restarted
 
 
 @pytest.mark.parametrize("mode", ["pool", "oneshot"])
-def test_a_dsh_that_dies_fails_its_turn_once_and_the_next_turn_resumes(pi, model, mode):
-    model.will("Noted.", Say("Half", Gate()), "Back.")
+def test_a_dsh_that_dies_fails_its_turn_once_and_a_pi_that_dies_leaves_none_running(pi, model, home, mode):
+    model.will("Noted.", Say("Half", Gate()), Say("Back", gate := Gate(), " again", Gate()))
     rpc = pi.rpc(PI_DSH_MODE=mode)
     rpc.run("One.")
     rpc.prompt("Two.")
@@ -168,22 +167,16 @@ def test_a_dsh_that_dies_fails_its_turn_once_and_the_next_turn_resumes(pi, model
     assert answer["stopReason"] == "error" and "ended with SIGKILL" in blocks(answer)[-1][1]
     assert len(model.requests) == 2
 
-    assert blocks(rpc.run("Three.")) == [("text", "Back.")]
-    assert model.requests[-1].texts("assistant") == ["Noted."]
+    rpc.prompt("Three.")
+    rpc.delta("Back")
+    assert model.requests[-1].texts("assistant") in (["Noted."], ["Noted.", "Half"])  # if the kill came after the draft
 
-
-@pytest.mark.parametrize("mode", ["pool", "oneshot"])
-def test_a_pi_that_is_killed_leaves_no_turn_running_and_loses_no_log(pi, model, home, mode):
-    model.will(Say("Half", gate := Gate(), " more", Gate()))
-    rpc = pi.rpc(PI_DSH_MODE=mode)
-    rpc.prompt("One.")
-    rpc.delta("Half")
     rpc.process.kill()
     rpc.process.wait()
     if mode == "oneshot":  # which learns of it at its next write
         gate.open()
     wait_for_the_end_of(pi.starts[-1][0])
-    assert endings(home) == ["aborted"]
+    assert endings(home) == ["completed", "interrupted", "aborted"]
 
 
 def test_pi_never_sends_a_prompt_twice_whatever_the_ending(pi, model):

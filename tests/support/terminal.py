@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import time
 
 import pexpect
@@ -22,7 +23,8 @@ class Emulator(pyte.Screen):
         super().__init__(100, 30)
 
     def line(self, y):
-        return "".join(self.buffer[y][x].data for x in range(self.columns)).rstrip()
+        row = self.buffer[y]
+        return "".join(row[x].data for x in range(max(row, default=-1) + 1)).rstrip()
 
     def index(self):
         if self.cursor.y == self.lines - 1:
@@ -36,6 +38,7 @@ class Terminal:
         self._stream = pyte.ByteStream(self.screen)
         self.child = pexpect.spawn(DSH, arguments, env=env, dimensions=(30, 100))
         self.child.delaybeforesend = None
+        self.child.ptyproc.delayafterclose = 0
 
     @property
     def text(self):
@@ -62,10 +65,13 @@ class Terminal:
 
     def rests(self, after=""):
         """Wait for *after*, and then for an input box with nothing running."""
-        self.until(lambda: re.search(rf"{re.escape(after)}(.|\n)*\n>.*\n.*gen \d+", self.text) and not self._busy())
 
-    def _busy(self):
-        return "Ctrl-C stops" in self.text
+        def resting():
+            text = self.text
+            box = after in text and re.search(r"\n>.*\n.*gen \d+", text[text.index(after) + len(after) :])
+            return box and "Ctrl-C stops" not in text
+
+        self.until(resting)
 
     def type(self, keys):
         self.child.send(keys)
@@ -103,4 +109,6 @@ def chat(model, work, tmp_path, monkeypatch):
 
     yield start
     for terminal in opened:
-        terminal.child.close(force=True)
+        terminal.child.kill(signal.SIGKILL)
+        terminal.child.wait()
+        terminal.child.close()
