@@ -31,7 +31,7 @@ RENDER_SECONDS = 0.02
 
 @dataclass(eq=False)
 class Room:
-    """A session that a page shows or a turn works on. Only a turn takes the session's lock."""
+    """A session that a page shows or a turn works on. Showing one takes no lock."""
 
     id: str
     events: Sequence[LogEvent] = ()
