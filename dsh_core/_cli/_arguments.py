@@ -72,6 +72,8 @@ def _refuse_lookalike(profile: str | None, words: list[str]) -> None:
         fix = f"{word!r} is not installed, but has a patch. To apply that, write: dsh headless --patch {patch}"
     elif profile is None and word.lower().endswith((".yml", ".yaml")) and os.path.isfile(word):
         fix = f"to run this file, write: dsh --profile {word}"
+    elif profile is None and word and f"{word}s" in (*_TOOLS, *_installed()):
+        fix = f"there is no command {word!r}. Did you mean '{word}s'?"
     else:
         return
     _parser().error(fix + ("" if profile else "\nIf this is a task, put it all in quotes."))

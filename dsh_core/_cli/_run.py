@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import errno
 import gc
+import logging
 import os
 import signal
 import sys
@@ -23,6 +24,8 @@ from ._arguments import Launch
 
 
 def run(launch: Launch) -> int:
+    if logging.lastResort:
+        logging.lastResort.setFormatter(logging.Formatter("dsh: %(message)s"))
     return anyio.run(_Launcher(launch).run)
 
 

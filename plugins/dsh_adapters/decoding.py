@@ -175,7 +175,7 @@ class Decoder:
     def _unfinished(self) -> LlmError:
         head = self._head.decode("utf-8-sig", "replace").strip()
         if (self.done and not self._blocks) or not (self.began or head):
-            return LlmError("EMPTY_RESPONSE", "The reply was empty.")
+            return LlmError("EMPTY_RESPONSE", "The reply was empty. If it always is, check the route's api.")
         if self.began or head.startswith((":", "event:", "data")):
             return LlmError("TRANSPORT", "The stream was cut before the reply ended.")
         try:

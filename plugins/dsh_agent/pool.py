@@ -29,6 +29,7 @@ class Seat:
     agent: LiveAgent | None = None
     users: int = 0
     since: float = 0.0
+    released: bool = False
     lock: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
     """Held while the agent is opened or closed."""
 
@@ -67,7 +68,7 @@ class Pool:
     ) -> AsyncIterator[Agent]:
         id = f"session-{uuid4()}" if id is None else id
         seat = self._by_id.setdefault(id, Seat())
-        seat.users += 1
+        seat.users, seat.released = seat.users + 1, False
         try:
             async with seat.lock:
                 agent = seat.agent = seat.agent or await self._start(id, options, create)
@@ -80,6 +81,11 @@ class Pool:
             seat.users -= 1
             seat.since = anyio.current_time()
             self._by_id[id] = self._by_id.pop(id)
+            await self.sweep()
+
+    async def release(self, id: str) -> None:
+        if seat := self._by_id.get(id):
+            seat.released = True
             await self.sweep()
 
     async def _start(self, id: str, options: Options | None, create: bool) -> LiveAgent:
@@ -103,7 +109,13 @@ class Pool:
         idle = [(id, seat) for id, seat in self._by_id.items() if seat.idle]
         expired = anyio.current_time() - limits.idle_ttl_ms / 1000
         for id, seat in idle:
-            if not seat.agent or seat.agent.failed or seat.agent.options.parent or seat.since <= expired:
+            if (
+                seat.released
+                or not seat.agent
+                or seat.agent.failed
+                or seat.agent.options.parent
+                or seat.since <= expired
+            ):
                 return id, seat
         live = sum(seat.agent is not None for seat in self._by_id.values())
         return idle[0] if idle and live > limits.max_agents else None

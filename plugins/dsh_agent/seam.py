@@ -132,6 +132,9 @@ class Agents(Protocol):
         Raises `SessionError` if its log cannot be opened.
         """
 
+    async def release(self, id: str) -> None:
+        """Close that agent as soon as it is idle, which ends its jobs and frees its log for another process."""
+
 
 @dataclass(slots=True, eq=False)
 class Turn:

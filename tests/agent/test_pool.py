@@ -2,6 +2,7 @@ import anyio
 import pytest
 
 from dsh_agent.harness import Options
+from dsh_agent.seam import AGENTS
 from dsh_sessions.seam import SessionError
 from dsh_tools.seam import Invocation
 from tests.support.harness import configure, offer, running
@@ -32,6 +33,19 @@ async def test_the_ninth_agent_evicts_the_least_recently_used(harness):
     assert [id for id in "acdefghb" if await visit(harness, id) is not agents[id]] == ["b"]
     with pytest.raises(SessionError, match="Open it again"):
         await agents["b"].run("Hello")
+
+
+async def test_a_released_agent_is_closed_once_it_is_idle(harness):
+    with harness.tree.lease() as gen:
+        agents = gen[AGENTS]
+    async with harness.agent("a") as first:
+        await agents.release("a")
+        first.session.append("note", {})
+    second = await visit(harness, "a")
+    assert second is not first and await visit(harness, "a") is second
+    await agents.release("a")
+    with pytest.raises(SessionError, match="Open it again"):
+        await second.run("Hello")
 
 
 async def test_an_eviction_does_not_loosen_an_agent(harness, model, work):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import signal
+import subprocess
 import sys
 from contextlib import AsyncExitStack
 
@@ -178,6 +179,7 @@ async def test_a_session_is_listed_and_loaded_by_another_process(start, model, p
     assert second.of("tool_call_update") == first.of("tool_call_update")
     await second.agent.close_session(session_id=first.id)
     assert (await refusal(second.run("Hello?")))[0] == -32002
+    assert subprocess.run([DSH, "sessions", "rewind", first.id, "1"], cwd=project).returncode == 0
     await second.agent.resume_session(session_id=first.id, cwd=str(project))
     await second.run("Once more.")
     assert (second.text("user_message"), second.text()) == ("What is in it?", "Alpha.Again.")

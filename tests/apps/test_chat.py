@@ -194,6 +194,7 @@ def test_sessions_are_rewound_left_and_resumed(chat, model):
     terminal.sees(" 1  second try\n   2  first\n")
     terminal.says(DOWN, "Took back 1 turn")
     terminal.says(f"{CTRL_C}/new", "This is a new session")
+    assert subprocess.run([DSH, "sessions", "rewind", "kept", "1"]).returncode == 0, "another process can have it"
     terminal.says("elsewhere", "Answer 4.")
     assert typed(model.requests[-1]) == ["elsewhere"]
     terminal.says("/resume nowhere", "'nowhere'")

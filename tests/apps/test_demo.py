@@ -40,5 +40,6 @@ def test_the_demo_is_honest_where_no_sandbox_starts(tmp_path):
     broken.write_text("#!/bin/sh\necho 'bwrap: No permissions to create a new namespace' >&2\nexit 1\n")
     broken.chmod(0o755)
     out, err = demo(tmp_path, PATH=f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    assert err.startswith("dsh: The bubblewrap sandbox failed")
     assert "No permissions to create a new namespace" in err and "backend: landlock" in err
     assert "No sandbox could start" in out and "was written" not in out and "STILL HERE" in out

@@ -140,6 +140,7 @@ def test_what_a_plugin_prints_as_a_command_starts_stays_out_of_its_output():
 def test_bad_usage_exits_2():
     assert "no composition named ''" in dsh("--profile", "", "a task", code=2).stderr
     assert "in quotes" in dsh("check", "the", "logs", code=2).stderr
+    assert "Did you mean 'plugins'?" in dsh("plugin", "add", "x", code=2).stderr
     assert "each name a composition" in dsh("greet", "--profile", "app.yml", code=2).stderr
 
 

@@ -151,6 +151,8 @@ class Server(Connection):
     async def _close(self, params: Json) -> None:
         thread = self._threads.pop(self._thread(params).id)
         thread.cancel()
+        with self._ctx.lease() as gen:
+            await gen[AGENTS].release(thread.id)
         await self._mounts.give(thread.id, [])
 
 

@@ -121,6 +121,7 @@ class Conversation:
             agents = gen[AGENTS]
         stack = AsyncExitStack()
         agent = await stack.enter_async_context(agents.open(session_id, self._options, create=create))
+        stack.push_async_callback(agents.release, agent.id)
         stack.callback(agent.subscribe(self._event))
         before, self._session, self._agent = self._session, stack, agent
         with anyio.CancelScope(shield=True):
