@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-VENV = Path(os.environ.get("DSH_VENV", ROOT / ".venv"))
+VENV = Path(os.environ.get("DSH_VENV", ROOT / ".venv")).absolute()
 
 
 def prepare(*extras: str) -> Path:

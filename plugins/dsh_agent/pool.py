@@ -109,13 +109,8 @@ class Pool:
         idle = [(id, seat) for id, seat in self._by_id.items() if seat.idle]
         expired = anyio.current_time() - limits.idle_ttl_ms / 1000
         for id, seat in idle:
-            if (
-                seat.released
-                or not seat.agent
-                or seat.agent.failed
-                or seat.agent.options.parent
-                or seat.since <= expired
-            ):
+            agent = seat.agent
+            if seat.released or not agent or agent.failed or agent.options.parent or seat.since <= expired:
                 return id, seat
         live = sum(seat.agent is not None for seat in self._by_id.values())
         return idle[0] if idle and live > limits.max_agents else None
