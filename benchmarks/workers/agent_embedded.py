@@ -6,7 +6,7 @@ import multiprocessing
 import os
 import tempfile
 from dataclasses import replace
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -18,7 +18,7 @@ from dsh_agent.harness import Harness
 from dsh_sessions.seam import SESSIONS
 from tests.support.model_server import ModelServer, Say, call
 
-WINDOW = 10**9
+RUNS, WINDOW = 7, 10**9
 NO_EXTRAS = [{"id": "compaction-basic", "disabled": True}, {"id": "session-title", "disabled": True}]
 
 
@@ -31,31 +31,33 @@ def reply(request):
     return Say(*(f"{word} " for word in text.split()))
 
 
-async def resume(rows: list, steps: int) -> float:
-    """CPU milliseconds to open a log of *steps* steps, made of copies of a real turn, and run a turn on it."""
+async def resume(rows: list, sizes: tuple[int, ...]) -> list[float]:
+    """CPU milliseconds to open a log of each number of steps, made of copies of a real turn, and run a turn on it."""
     async with Harness.open("base", rows, NO_EXTRAS, [{"id": "agent-pool", "config": {"maxAgents": 0}}]) as harness:
         async with harness.agent() as agent:
             await agent.run("First.")
             first = list(agent.session.events)
             await agent.run("Again.")
             info, turn = agent.session.info, agent.session.events[len(first) :]
-        events = first
-        for number in range(2, steps // 2 + 1):
-            for event in turn:
-                data = json.loads(json.dumps(event.data).replace('"call_', f'"call_{number}_'))
-                events.append(replace(event, seq=len(events), data=data | ({"turn": number} if "turn" in data else {})))
-        with harness.tree.lease() as gen:
-            for run in range(5):
-                await gen[SESSIONS].add(replace(info, id=f"{steps}-{run}"), events)
-        events.clear()  # or the collector would walk this copy too
-        times = []
-        for run in range(5):
+        for steps in sizes:
+            events = list(first)
+            for number in range(2, steps // 2 + 1):
+                for event in turn:
+                    data = json.loads(json.dumps(event.data).replace('"call_', f'"call_{number}_'))
+                    data |= {"turn": number} if "turn" in data else {}
+                    events.append(replace(event, seq=len(events), data=data))
+            with harness.tree.lease() as gen:
+                for run in range(RUNS):
+                    await gen[SESSIONS].add(replace(info, id=f"{steps}-{run}"), events)
+            events.clear()  # or the collector would walk this copy too
+        times = {steps: [] for steps in sizes}
+        for run, steps in product(range(RUNS), sizes):  # in turn, since a shared machine's speed drifts
             gc.collect()
             began = process_time()
             result = await harness.run("Go on.", f"{steps}-{run}")
-            times.append(process_time() - began)
+            times[steps].append(process_time() - began)
             assert result.text == "Go on. ", result
-    return median(times) * 1e3
+    return [median(seconds) * 1e3 for seconds in times.values()]
 
 
 async def crowd(rows: list, reloading: bool) -> tuple[float, float]:
@@ -98,6 +100,6 @@ with tempfile.TemporaryDirectory() as root:
     rows = model.rows(window=WINDOW)
     server = multiprocessing.get_context("fork").Process(target=model.serve_forever, daemon=True)
     server.start()
-    short, long = anyio.run(resume, rows, 1000), anyio.run(resume, rows, 10_000)
+    short, long = anyio.run(resume, rows, (1000, 10_000))
     crowds = [anyio.run(crowd, rows, False)[0], *anyio.run(crowd, rows, True)]
 print(json.dumps({"resume": [long, short], "crowd": crowds}))
