@@ -68,7 +68,7 @@ def from_wheel(wheel, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def from_git(source, tmp_path_factory):
-    return install(tmp_path_factory.mktemp("git"), f"dsh-py @ git+{source.as_uri()}")
+    return install(tmp_path_factory.mktemp("git"), f"git+{source.as_uri()}")
 
 
 def test_the_wheel_holds_every_source_file_and_nothing_else(source, wheel):

@@ -8,7 +8,7 @@ import pytest
 
 from dsh_sandbox.seam import SandboxError
 from tests.support.guards import guards, linux, run, start
-from tests.support.parts import ROOT
+from tests.support.parts import ROOT, program
 
 pytestmark = linux
 FAMILY = "exec 5>alive; (sleep 60 & sleep 60) & setsid bash -c 'echo up >&5; exec sleep 60' & wait"
@@ -55,6 +55,8 @@ async def test_closing_kills_every_descendant(setting, workspace, hear):
 
 
 async def test_every_descendant_dies_with_a_killed_harness(setting, workspace, hear, tmp_path):
+    if setting[0] == "bubblewrap":
+        program("bwrap")
     argv = [sys.executable, "-c", HARNESS, *setting, FAMILY, str(workspace)]
     env = {**os.environ, "TMPDIR": str(tmp_path)}
     async with await anyio.open_process(argv, cwd=ROOT, env=env, stderr=None) as harness:
