@@ -47,11 +47,26 @@ __all__ = [
     "plugin",
 ]
 
+_MODULES = {
+    "_child": "Child",
+    "_context": "Context",
+    "_edit": "Edit",
+    "_errors": "CompositionError ContextError Problem ServiceError",
+    "_flag": "Flag",
+    "_generation": "Generation",
+    "_home": "home",
+    "_inspect": "RowInfo",
+    "_keys": "MAIN Event Point Service Waterfall optional",
+    "_plugin": "Plugin plugin",
+    "_report": "BEFORE_RELOAD REPORT STATE Report",
+    "_tree": "Tree",
+}
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in __all__:
-            for module in ("_home", "_keys", "_errors", "_plugin", "_report", "_context", "_tree"):  # lightest first
-                if value := getattr(import_module(f".{module}", __name__), name, None):
-                    return globals().setdefault(name, value)
+        for module, names in _MODULES.items():
+            if name in names.split():
+                globals()[name] = value = getattr(import_module(f".{module}", __name__), name)
+                return value
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

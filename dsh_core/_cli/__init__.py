@@ -36,9 +36,9 @@ def _dispatch(launch: Launch) -> int:
 
     try:
         if launch.tool:
-            from . import _tools
+            from ._tools import TOOLS
 
-            return int(getattr(_tools, launch.tool.replace("-", "_"))(launch))
+            return TOOLS[launch.tool](launch)
         from ._run import run
 
         return run(launch)

@@ -39,7 +39,8 @@ class Launch(argparse.Namespace):
 
 def parse(words: list[str]) -> Launch:
     own, command = _take_options(words, anywhere=False), None
-    launch = _parser().parse_args(own, Launch())
+    launcher = _parser()
+    launch = launcher.parse_args(own, Launch())
     if launch.profile is None and words:
         if words[0] in _TOOLS:
             parser = _tool_parser(words[0])
@@ -48,13 +49,13 @@ def parse(words: list[str]) -> Launch:
                 parser.error(f"unrecognized arguments: {' '.join(extra)}. If this is a task, put it all in quotes.")
             return launch
         if words[0] in ("-h", "--help"):
-            print(_parser().format_help(), _commands(), sep="\n")
+            print(launcher.format_help(), _commands(), sep="\n")
             raise SystemExit(0)
         if words[0] in _installed():
             command = launch.profile = words.pop(0)
-    _parser().parse_args(_take_options(words, anywhere=True), launch)
+    launcher.parse_args(_take_options(words, anywhere=True), launch)
     if command and launch.profile != command:
-        _parser().error(f"{command} and --profile each name a composition. Drop one, or use --patch for a layer.")
+        launcher.error(f"{command} and --profile each name a composition. Drop one, or use --patch for a layer.")
     _refuse_lookalike(launch.profile, words)
     if launch.profile is None:
         launch.profile = "chat" if all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)) else "headless"

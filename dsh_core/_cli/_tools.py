@@ -1,10 +1,10 @@
-"""The commands that start nothing. Each public function is the command of that name."""
+"""The commands that read a composition and start nothing."""
 
 from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
@@ -79,3 +79,13 @@ def new_plugin(launch: Launch) -> int:
     from .._scaffold import new_plugin
 
     return new_plugin(launch.name, Path.cwd())
+
+
+TOOLS: dict[str, Callable[[Launch], int]] = {
+    "check": check,
+    "tree": tree,
+    "dump-config": dump_config,
+    "plugins": plugins,
+    "schema": schema,
+    "new-plugin": new_plugin,
+}

@@ -1,6 +1,6 @@
 """How the front ends put a session into words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pydantic_core import from_json
 
@@ -29,10 +29,9 @@ def parsed(arguments: str) -> object:
         return arguments
 
 
-def subject(arguments: object) -> str:
+def subject(arguments: Mapping[str, object]) -> str:
     """The argument that says most about a call, if there is one."""
-    given = arguments if isinstance(arguments, dict) else {}
-    return next((given[name] for name in _SUBJECTS if isinstance(given.get(name), str)), "")
+    return next((value for name in _SUBJECTS if isinstance(value := arguments.get(name), str)), "")
 
 
 def unrewound(events: Sequence[LogEvent]) -> list[LogEvent]:
