@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from inspect import isawaitable
 from itertools import count
 from typing import Any
 
@@ -32,13 +33,13 @@ from .seam import (
 )
 
 
-class Call(BaseModel):
+class Call(BaseModel, defer_build=True):
     name: str
     arguments: dict[str, Any] | str = "{}"
     id: str = ""
 
 
-class Line(BaseModel):
+class Line(BaseModel, defer_build=True):
     """One reply. A plain string stands for its `text`."""
 
     reasoning: str = ""
@@ -59,10 +60,13 @@ class Line(BaseModel):
 class Config(BaseModel):
     provider: str = "scripted"
     replies: list[Line] = []
+    reply: Callable[[Request], Any] | None = None
+    """Answers once `replies` are used up. It may be async, and gives what an entry of `replies` would hold."""
     repeat: bool = False
     delay_ms: float = Field(default=0, alias="delayMs", ge=0)
     context_window: int = Field(default=128_000, alias="contextWindow", gt=0)
     vision: bool = False
+    structured_output: bool = Field(default=False, alias="structuredOutput")
     retry_policy: RetryPolicy | None = Field(default=None, alias="retryPolicy")
 
 
@@ -82,7 +86,12 @@ class ScriptedRoute(Route):
     def model(self, id: str) -> ModelInfo:
         config = self._config
         return ModelInfo(
-            config.provider, id, config.context_window, vision=config.vision, retry_policy=config.retry_policy
+            config.provider,
+            id,
+            config.context_window,
+            vision=config.vision,
+            retry_policy=config.retry_policy,
+            structured_output="with-tools" if config.structured_output else "none",
         )
 
     def models(self) -> Sequence[ModelInfo]:
@@ -96,7 +105,7 @@ class ScriptedRoute(Route):
 
     async def stream(self, request: Request, model: ModelInfo, gen: Generation) -> Stream:
         self.requests[:] = [*self.requests[-99:], request]
-        line = self._next(request)
+        line = await self._next(request)
         delay = (self._config.delay_ms if line.delay_ms is None else line.delay_ms) / 1000
         blocks: list[tuple[BlockStart, type[TextDelta | ReasoningDelta | ToolCallDelta], str]] = []
         if line.reasoning:
@@ -118,10 +127,13 @@ class ScriptedRoute(Route):
             raise LlmError(line.error, "The script fails here.", retry_after=line.retry_after)
         yield Finish(line.finish)
 
-    def _next(self, request: Request) -> Line:
+    async def _next(self, request: Request) -> Line:
         if request.purpose == "session-title":  # it runs beside the turn, and must not take the turn's replies
             return Line(text="Scripted session")
         replies, turn = self._config.replies, next(self._turns)
-        if turn >= len(replies) and not (replies and self._config.repeat):
+        if turn < len(replies) or (replies and self._config.repeat):
+            return replies[turn % len(replies)]
+        if not self._config.reply:
             raise LlmError("SCRIPT_ENDED", f"The script has {len(replies)} replies, and this is call {turn + 1}.")
-        return replies[turn % len(replies)]
+        answer = self._config.reply(request)
+        return Line.model_validate(await answer if isawaitable(answer) else answer)

@@ -10,7 +10,7 @@ from typing import Literal, Protocol
 from dsh_core import Event, Flag, Generation, Point, Service, Waterfall
 
 from .chunks import Chunk, FinishReason, LlmError, Usage
-from .messages import Message, ToolSpec
+from .messages import Json, Message, ToolSpec
 from .models import Effort, ModelInfo
 
 Stream = AsyncGenerator[Chunk, None]
@@ -35,6 +35,13 @@ class Request:
     """The tools as they were before the history's first addition or removal. `tools` are those of now."""
     retry: bool = True
     """False asks for one attempt, with no retry and no fallback."""
+    response_schema: Json | None = field(default=None, kw_only=True)
+    """A JSON Schema for the answer's text. Ask `ModelInfo.takes_schema` first, and validate what comes back."""
+    tool_choice: Literal["auto", "none", "required"] | ToolSpec = field(default="auto", kw_only=True)
+    """Whether the model may, must not or must call a tool; or the one of `tools` that it must call.
+
+    Some models cannot be forced. Those are asked in words, and may not comply.
+    """
 
 
 @dataclass(frozen=True, slots=True)

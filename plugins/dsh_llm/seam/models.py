@@ -67,3 +67,9 @@ class ModelInfo:
     """The wire protocol that the catalog lists for it."""
     compat: Json = field(default_factory=dict, hash=False)
     """Quirks for its adapter, under the names of a provider's `compat` config."""
+    structured_output: Literal["none", "without-tools", "with-tools"] = field(default="none", kw_only=True)
+    """Whether the provider can hold an answer to a JSON Schema, and whether tools can be offered beside one."""
+
+    def takes_schema(self, *, with_tools: bool) -> bool:
+        """Whether a request may have a `response_schema`. If not, force a tool whose parameters are the schema."""
+        return self.structured_output == "with-tools" or (self.structured_output == "without-tools" and not with_tools)
