@@ -1,0 +1,1 @@
+"""One conversation service, which every front end drives."""
