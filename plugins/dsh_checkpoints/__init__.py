@@ -1,0 +1,1 @@
+"""Undo for files: what each turn changed in the workspace, and the way back."""
