@@ -7,18 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ._child import Child
-    from ._context import Context
-    from ._edit import Edit
-    from ._errors import CompositionError, ContextError, Problem, ServiceError
-    from ._flag import Flag
-    from ._generation import Generation
-    from ._home import home
-    from ._inspect import RowInfo
-    from ._keys import MAIN, Event, Point, Service, Waterfall, optional
-    from ._plugin import Plugin, plugin
-    from ._report import BEFORE_RELOAD, REPORT, STATE, Report
-    from ._tree import Tree
+    from ._live.child import Child
+    from ._live.generation import Generation
+    from ._live.inspection import RowInfo
+    from ._model.errors import CompositionError, ContextError, Problem, ServiceError
+    from ._model.flag import Flag
+    from ._model.home import home
+    from ._model.keys import MAIN, Event, Point, Service, Waterfall, optional
+    from ._model.plugin import Plugin, plugin
+    from ._model.report import BEFORE_RELOAD, REPORT, STATE, Report
+    from ._plan.edit import Edit
+    from ._tree import Context, Tree
 
 __all__ = [
     "BEFORE_RELOAD",
@@ -48,18 +47,17 @@ __all__ = [
 ]
 
 _MODULES = {
-    "_child": "Child",
-    "_context": "Context",
-    "_edit": "Edit",
-    "_errors": "CompositionError ContextError Problem ServiceError",
-    "_flag": "Flag",
-    "_generation": "Generation",
-    "_home": "home",
-    "_inspect": "RowInfo",
-    "_keys": "MAIN Event Point Service Waterfall optional",
-    "_plugin": "Plugin plugin",
-    "_report": "BEFORE_RELOAD REPORT STATE Report",
-    "_tree": "Tree",
+    "_live.child": "Child",
+    "_plan.edit": "Edit",
+    "_model.errors": "CompositionError ContextError Problem ServiceError",
+    "_model.flag": "Flag",
+    "_live.generation": "Generation",
+    "_model.home": "home",
+    "_live.inspection": "RowInfo",
+    "_model.keys": "MAIN Event Point Service Waterfall optional",
+    "_model.plugin": "Plugin plugin",
+    "_model.report": "BEFORE_RELOAD REPORT STATE Report",
+    "_tree": "Context Tree",
 }
 
 if not TYPE_CHECKING:

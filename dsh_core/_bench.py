@@ -14,10 +14,11 @@ from typing import Any, TypeVar, overload
 
 import anyio
 
-from ._generation import Generation
-from ._keys import Service
-from ._plugin import as_plugin, plugin
-from ._report import Report
+from ._live.generation import Generation
+from ._model.forms import as_plugin
+from ._model.keys import Service
+from ._model.plugin import plugin
+from ._model.report import Report
 from ._tree import Tree
 
 T = TypeVar("T")

@@ -1,40 +1,80 @@
-"""The running tree, as the program that hosts it sees it."""
+"""The running tree, as its host and its plugins see it. This is where the layers below are put together."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 import anyio
 
-from . import _inspect
 from ._code import Code
-from ._composition import Composition, Layer, compose
-from ._edit import Edit, Overrides, overridden
-from ._errors import CompositionError, Problem
-from ._generation import Generation
-from ._inspect import RowInfo
-from ._keys import Service
-from ._report import BEFORE_RELOAD, Report, log
-from ._runtime import Runtime
+from ._composition import Layer
+from ._live import inspection
+from ._live.child import Child
+from ._live.context import BaseContext, Facilities
+from ._live.drain import Drain
+from ._live.generation import Generation
+from ._live.inspection import RowInfo
+from ._live.instance import Instance
+from ._live.keep import Keeper
+from ._live.publisher import Publisher
+from ._live.reporter import Reporter
+from ._live.shutdown import shut_down
+from ._live.starter import Starter
+from ._live.supervisor import Supervisor
+from ._live.transaction import Transaction
+from ._live.transactor import Transactor
+from ._model.keys import Service
+from ._model.report import Report, log
+from ._plan.edit import Edit, Overrides
+from ._plan.graph import Graph
+from ._plan.plan import Plan
+from ._reload.loader import Loader
 
 T = TypeVar("T")
+
+
+class Context(BaseContext):
+    """What a plugin's body is given. Whatever it registers here is undone with its instance."""
+
+    __slots__ = ("_tree",)
+
+    def __init__(self, tree: Tree, facilities: Facilities, instance: Instance) -> None:
+        super().__init__(instance, facilities)
+        self._tree = tree
+
+    @property
+    def tree(self) -> Tree:
+        return self._tree
 
 
 class Tree:
     """Make one with `async with Tree.open(...)`."""
 
-    def __init__(self, runtime: Runtime, layers: Sequence[Layer]) -> None:
-        runtime.tree = self
-        self._runtime = runtime
-        self._views = runtime.views
-        self._layers = layers
-        self._composition: Composition | None = None
-        self._files: set[Path] = set()
-        self._from_files: set[str] = set()
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        code: Code,
+        supervisor: Supervisor,
+        report: Callable[[Report], None],
+        start_timeout: float,
+    ) -> None:
+        self._code = code
+        self._supervisor = supervisor
+        self._graph = Graph[Instance]()
         self._overrides: Overrides = {}
+        self._publisher = Publisher()
+        self._views = self._publisher.views
+        self._reporter = Reporter(self._publisher, report)
+        self._drain = Drain(self._publisher, code, self._reporter)
+        self._transactor = Transactor(self._begin, self._reporter)
+        self._loader = Loader(layers, self._overrides, code, self._transactor, self._reporter, self.lease)
+        mount = partial(Child, graph=self._graph, transactor=self._transactor, drain=self._drain)
+        facilities = Facilities(self._publisher, self._drain, Keeper(), mount)
+        self._starter = Starter(partial(Context, self, facilities), supervisor, self._reporter, start_timeout)
 
     @classmethod
     @asynccontextmanager
@@ -57,15 +97,14 @@ class Tree:
         code = Code(watch)
         failure: BaseException | None = None
         async with anyio.create_task_group() as tasks:
-            runtime = Runtime(tasks, code, start_timeout, stop_timeout, report)
-            tree = cls(runtime, layers)
+            tree = cls(layers, code, Supervisor(tasks, stop_timeout), report, start_timeout)
             try:
-                await tree._load("start")
-                tasks.start_soon(runtime.drain.watch, patience)
+                await tree._loader.load("start")
+                tasks.start_soon(tree._drain.watch, patience)
                 if watch:
-                    from ._watch import watch_sources
+                    from ._reload.watcher import watch_sources
 
-                    await tasks.start(watch_sources, tree)
+                    await tasks.start(watch_sources, tree._loader, tree._reporter)
                 yield tree
             except anyio.get_cancelled_exc_class():
                 raise
@@ -74,13 +113,13 @@ class Tree:
             finally:
                 tasks.cancel_scope.cancel()
                 with closing(code), anyio.CancelScope(shield=True):
-                    await runtime.close(grace)
+                    await tree._close(grace)
         if failure:
             raise failure
 
     def lease(self) -> Generation:
         """The current generation, which a `with` pins."""
-        return self._views.get(None) or self._runtime.view(None)
+        return self._views.get(None) or self._publisher.view(None, {}, "the host program")
 
     @overload
     @contextmanager
@@ -93,66 +132,53 @@ class Tree:
         """A service for long use. It pins only its provider and what that injects, not a generation."""
         with self.lease() as gen:
             service = gen[key]
-        nodes = self._runtime.graph.all_committed()
+        nodes = self._graph.all_committed()
         provider = next(node.instance for node in nodes if node.instance and key in node.provides)
-        with self._runtime.drain.hold(provider, "the host program"):
+        with self._drain.hold(provider, "the host program"):
             yield service
 
     async def reload(self) -> None:
         """Reread the YAML and any changed plugin code. On `CompositionError` nothing has changed."""
-        await self._load("reload")
+        await self._loader.load("reload")
 
     @asynccontextmanager
     async def edit(self) -> AsyncIterator[Edit]:
         """Add, update, move and remove rows, as one transaction when the block ends."""
-        edit = Edit(self._runtime.graph, self._overrides)
+        edit = Edit(self._graph, self._overrides)
         yield edit
-        async with self._runtime.transaction("change") as transaction:
+        async with self._transactor.transaction("change") as transaction:
             await transaction.build(edit._resolve())
-        edit._commit(self._from_files)
+        edit._commit(self._loader.row_ids)
 
     def rows(self) -> list[RowInfo]:
         """The rows and nested plugins now in force, in order."""
-        return _inspect.rows(self._runtime.graph)
+        return inspection.rows(self._graph)
 
     def draining(self) -> list[RowInfo]:
         """The replaced instances that are not yet disposed of, each with its holders."""
-        drain = self._runtime.drain
-        return [_inspect.draining(instance, drain.holders(instance)) for instance in drain.retired]
+        drain = self._drain
+        return [inspection.draining(instance, drain.holders(instance)) for instance in drain.retired]
 
     async def drained(self) -> None:
         """Wait until every instance replaced so far is disposed of. Do not hold a lease meanwhile."""
-        for instance in list(self._runtime.drain.retired):
+        for instance in list(self._drain.retired):
             await instance.disposed.wait()
 
     @property
     def history(self) -> Sequence[Report]:
         """The latest 200 reports, oldest first."""
-        return tuple(self._runtime.history)
+        return tuple(self._reporter.history)
 
     @property
     def sources(self) -> frozenset[Path]:
         """Every file whose creation, change or removal a reload would pick up."""
-        return frozenset(self._files | self._runtime.code.contents.keys())
+        return self._loader.sources
 
-    async def _load(self, kind: Literal["start", "reload"]) -> None:
-        runtime = self._runtime
-        async with runtime.transaction(kind) as transaction:
-            previous = self._composition
-            with self.lease() as gen:
-                if veto := await gen.serial(BEFORE_RELOAD):
-                    raise CompositionError([Problem(str(veto))])
-            stale = runtime.code.refresh()  # first, since a composition too may have been installed
-            composition = compose(self._layers, previous)
-            self._files |= composition.files  # so that mending a file that broke this load is noticed
-            known = previous.warnings if previous else ()
-            for warning in (*(w for w in composition.warnings if w not in known), *stale):
-                runtime.report("warning", warning)
-            if composition.problems and not composition.rows:
-                raise CompositionError(composition.problems)
-            transaction.plan.problems += composition.problems
-            gone = {id: None for id, node in runtime.graph.nodes.items() if not node.owner}
-            await transaction.build({**gone, **overridden(composition.rows, self._overrides)})
-        self._composition = composition
-        self._files = set(composition.files)
-        self._from_files = {row.id for row in composition.rows}
+    def _begin(self, retry: bool) -> Transaction:
+        plan = Plan(self._graph, self._code.resolve, retry=retry)
+        return Transaction(plan, self._starter, self._code, self._publisher, self._drain)
+
+    async def _close(self, grace: float) -> None:
+        await self._transactor.close()
+        current = [node.instance for node in self._graph.nodes.values() if node.instance]
+        await shut_down(current, self._publisher, self._drain, self._supervisor, grace)

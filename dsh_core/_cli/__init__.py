@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(launch: Launch) -> int:
-    from .._errors import CompositionError
+    from .._model.errors import CompositionError
 
     try:
         if launch.tool:

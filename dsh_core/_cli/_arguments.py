@@ -65,7 +65,7 @@ def parse(words: list[str]) -> Launch:
 
 def _refuse_lookalike(profile: str | None, words: list[str]) -> None:
     """A composition that was taken for a task would run with none of its restrictions."""
-    from .._home import home
+    from .._model.home import home
 
     word = profile or (words[0] if words else "")
     patch = os.path.join(home(), "profiles", word, "cordis.patch.yml")

@@ -10,9 +10,9 @@ from typing import Any
 
 from .._code import Code
 from .._code.entry_points import COMPOSITIONS, PLUGINS, installed
-from .._errors import CompositionError, Problem, suggest
-from .._plugin import Plugin
-from .._row import Row
+from .._model.errors import CompositionError, Problem, suggest
+from .._model.plugin import Plugin
+from .._model.row import Row
 
 
 def load(names: Sequence[str] = ()) -> dict[str, Plugin | str]:

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._inspect import RowInfo
-from .._row import KeyPath
+from .._live.inspection import RowInfo
+from .._model.row import KeyPath
 
 _Members = dict[str | None, list[RowInfo]]
 

@@ -16,9 +16,9 @@ import anyio
 
 from .._composition import compose
 from .._composition._files import is_name
-from .._errors import CompositionError, describe
-from .._keys import MAIN
-from .._report import Report
+from .._model.errors import CompositionError, describe
+from .._model.keys import MAIN
+from .._model.report import Report
 from .._tree import Tree
 from ._arguments import Launch
 

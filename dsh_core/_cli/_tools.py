@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from .. import _inspect
 from .._code import Code
 from .._composition import compose
-from .._errors import CompositionError
-from .._graph import Graph
-from .._inspect import RowInfo
-from .._plan import Plan
+from .._live import inspection
+from .._live.inspection import RowInfo
+from .._model.errors import CompositionError
+from .._plan.graph import Graph
+from .._plan.plan import Plan
 from . import _catalog, _draw
 from ._arguments import Launch
 
@@ -28,14 +29,14 @@ def _planned(launch: Launch) -> Iterator[list[RowInfo]]:
         print(f"dsh: warning: {warning}", file=sys.stderr)
     if composition.problems and not composition.rows:
         raise CompositionError(composition.problems)
-    graph, problems = Graph(), tuple(composition.problems)
+    graph, problems = Graph[Any](), tuple(composition.problems)
     with closing(Code(False)) as code, redirect_stdout(sys.stderr):  # a plugin may print as it is imported
         try:
             Plan(graph, code.resolve).make({row.id: row for row in composition.rows})
         except CompositionError as error:
             problems += error.problems
         graph.commit()
-        rows = [replace(row, state="enabled") if row.state == "pending" else row for row in _inspect.rows(graph)]
+        rows = [replace(row, state="enabled") if row.state == "pending" else row for row in inspection.rows(graph)]
     yield rows
     if problems:
         raise CompositionError(problems)
@@ -76,7 +77,7 @@ def schema(launch: Launch) -> int:
 
 
 def new_plugin(launch: Launch) -> int:
-    from .._scaffold import new_plugin
+    from ._scaffold import new_plugin
 
     return new_plugin(launch.name, Path.cwd())
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from .._errors import CompositionError, Problem, describe
-from .._plugin import Plugin
-from .._row import Row
+from .._model.errors import CompositionError, Problem, describe
+from .._model.plugin import Plugin
+from .._model.row import Row
 from . import entry_points
 from .fixed import SHARED, WATCH, Fixed
 from .names import BadName, Target, pick, target

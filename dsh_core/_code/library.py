@@ -8,9 +8,9 @@ import typing
 from collections.abc import Iterable
 from pathlib import Path
 
-from .._saving import cut_in_mid_line
 from .imports import absolute, imports, imports_by_name, lineage
 from .roots import Root, is_fixed
+from .saving import cut_in_mid_line
 from .unit import Unit
 
 MAX_DEAD = 200

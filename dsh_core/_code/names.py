@@ -6,9 +6,10 @@ import os
 from pathlib import Path
 from types import ModuleType
 
-from .._errors import suggest
-from .._plugin import Plugin, as_plugin, is_container
-from .._row import Row
+from .._model.errors import suggest
+from .._model.forms import as_plugin, is_container
+from .._model.plugin import Plugin
+from .._model.row import Row
 from .entry_points import PLUGINS, Entry, installed
 
 

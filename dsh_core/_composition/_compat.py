@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
 
-from .._errors import Problem, suggest
+from .._model.errors import Problem, suggest
 from ._value import KINDS, Value
 
 

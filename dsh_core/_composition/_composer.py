@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from .._code.entry_points import COMPOSITIONS, installed
-from .._errors import CompositionError, Problem, suggest
-from .._home import home
-from .._row import Row
+from .._model.errors import CompositionError, Problem, suggest
+from .._model.home import home
+from .._model.row import Row
 from . import _files
 from ._compat import Compat
 from ._draft import FIELDS, Draft

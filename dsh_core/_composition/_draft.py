@@ -6,9 +6,9 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .._errors import Problem
-from .._plugin import as_plugin
-from .._row import KeyPath, Mark, Row
+from .._model.errors import Problem
+from .._model.forms import as_plugin
+from .._model.row import KeyPath, Mark, Row
 from ._value import Value, merge
 
 FIELDS = ("name", "config", "disabled", "inject", "isolate", "intercept")

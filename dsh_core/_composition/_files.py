@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from .._code.entry_points import COMPOSITIONS, installed
-from .._errors import CompositionError, Problem, suggest
-from .._saving import cut_in_mid_line, open_for_writing
+from .._code.saving import cut_in_mid_line, open_for_writing
+from .._model.errors import CompositionError, Problem, suggest
 from ._value import Value
 
 MAX_BYTES = 4 * 2**20

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from .._home import home
+from .._model.home import home
 from ._value import UNSET, EnvMark, Unresolved, Value, wrap
 
 _TOKEN = re.compile(

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .._errors import CompositionError, Problem
-from .._row import KeyPath, Mark
+from .._model.errors import CompositionError, Problem
+from .._model.row import KeyPath, Mark
 
 MAX_DEPTH = 64
 KINDS: dict[type, str] = {dict: "a mapping", list: "a list", str: "text", bool: "true or false", type(None): "empty"}

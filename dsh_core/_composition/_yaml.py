@@ -12,8 +12,8 @@ from typing import Any
 
 import yaml
 
-from .._errors import CompositionError, Problem, suggest
-from .._row import Mark
+from .._model.errors import CompositionError, Problem, suggest
+from .._model.row import Mark
 from ._value import MAX_DEPTH, UNSET, EnvMark, Unresolved, Value
 
 MAX_ALIASED = 100_000

@@ -10,7 +10,7 @@ import yaml
 from dsh_core import CompositionError, Tree
 from dsh_core._cli import _catalog
 from dsh_core._code import Code
-from dsh_core._row import Row
+from dsh_core._model.row import Row
 from tests.support.parts import DSH, ROOT, shared
 
 COMPAT = yaml.safe_load((ROOT / "compositions/base/dsh-compat.yml").read_text())[0]["compat"]

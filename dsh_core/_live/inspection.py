@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ._graph import Graph, Node
-from ._secrets import masked
-
-if TYPE_CHECKING:
-    from ._instance import Instance
+from .._model.secrets import masked
+from .._plan.graph import Graph, Node
+from .instance import Instance
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +39,7 @@ class RowInfo:
     group: bool
 
 
-def rows(graph: Graph) -> list[RowInfo]:
+def rows(graph: Graph[Instance]) -> list[RowInfo]:
     """The committed rows in order, each group or owner before what is in it."""
     nodes = sorted(graph.all_committed(), key=lambda node: node.place.order)
     providers = {slot: node.row.id for node in nodes for slot in node.provides}
@@ -53,7 +51,7 @@ def draining(instance: Instance, holders: Iterable[str]) -> RowInfo:
     return _info(node, (other.row.id for other in instance.injects.values()), holders)
 
 
-def _info(node: Node, providers: Iterable[str], holders: Iterable[str] = ()) -> RowInfo:
+def _info(node: Node[Instance], providers: Iterable[str], holders: Iterable[str] = ()) -> RowInfo:
     row, plugin, instance = node.row, node.plugin, node.instance
     idle = "disabled" if not node.place.enabled else "group" if row.group else "pending"
     return RowInfo(

@@ -8,11 +8,12 @@ from dataclasses import replace
 from itertools import count
 from typing import Any, NoReturn, TypedDict, Unpack
 
-from ._config import copied
-from ._errors import CompositionError, ContextError, Problem, suggest
-from ._graph import Graph
-from ._plugin import as_plugin, names
-from ._row import Row
+from .._model.errors import CompositionError, ContextError, Problem, suggest
+from .._model.forms import as_plugin
+from .._model.plugin import names
+from .._model.row import Row
+from .config import copied
+from .graph import Graph
 
 _last = count(2**40)  # after any row that a file can hold
 Overrides = dict[str, Row | dict[str, Any] | None]
@@ -42,7 +43,7 @@ def overridden(rows: Iterable[Row], overrides: Overrides) -> dict[str, Row]:
 class Edit:
     """The changes of one `async with tree.edit()` block, which take effect together as it ends."""
 
-    def __init__(self, graph: Graph, overrides: Overrides) -> None:
+    def __init__(self, graph: Graph[Any], overrides: Overrides) -> None:
         self._graph = graph
         self._overrides = overrides
         self._steps: deque[tuple[Any, ...]] | None = deque()

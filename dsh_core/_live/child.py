@@ -6,13 +6,16 @@ from collections.abc import Generator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from ._config import copied, validate
-from ._errors import CompositionError, ContextError
-from ._flag import Flag
-from ._instance import Effect, Instance
-from ._plugin import as_plugin
-from ._report import State
-from ._row import Row
+from .._model.errors import CompositionError, ContextError
+from .._model.flag import Flag
+from .._model.forms import as_plugin
+from .._model.report import State
+from .._model.row import Row
+from .._plan.config import copied, validate
+from .._plan.graph import Graph
+from .drain import Drain
+from .instance import Effect, Instance
+from .transactor import Transactor
 
 
 class Child:
@@ -22,39 +25,19 @@ class Child:
     returns at once. One mounted later is a transaction of its own.
     """
 
-    def __init__(
-        self,
-        owner: Instance,
-        number: int,
-        plugin: object,
-        config: object,
-        isolate: Mapping[str, bool | str],
-        intercept: Mapping[str, Mapping[str, Any]],
-    ) -> None:
-        made = as_plugin(plugin)
-        self.id = id = f"{owner.row.id}/{made.name}#{number}"
-        row = Row(
-            id,
-            made.name or owner.row.name or owner.plugin.name,
-            made,
-            copied(config),
-            owner.row.id,
-            (number,),
-            isolate=dict(isolate),
-            intercept=copied(dict(intercept)),
-            marks={(): owner.row.marks[()]} if () in owner.row.marks else {},
-            base=owner.row.base,
-        )
-        validate(row, made)
+    def __init__(self, owner: Instance, row: Row, graph: Graph[Instance], transactor: Transactor, drain: Drain) -> None:
+        self.id = id = row.id
+        self._graph = graph
+        self._transactor = transactor
+        self._drain = drain
         self._owner = owner
         self._error: CompositionError | None = None
         self._settled = Flag()
         self._removed = Flag()
         owner.children[id] = row
-        drain = owner.runtime.drain
         self._effect = Effect(owner, lambda: drain.dispose_child(owner, id), f"plugin({id})", timed=False)
-        if owner.context._set_up:
-            owner.runtime.background(self._mount, row)
+        if owner.set_up:
+            owner.supervisor.background(self._mount, row)
         else:
             self._settled.set()
 
@@ -66,7 +49,7 @@ class Child:
             return "disposed"
         if self._owner.retired or self.id not in self._owner.children:
             return "draining"
-        node = self._owner.runtime.graph.committed(self.id)
+        node = self._graph.committed(self.id)
         return node.instance.state if node and node.instance and node.owner is self._owner else "pending"
 
     def __await__(self) -> Generator[Any, None, Child]:
@@ -78,8 +61,8 @@ class Child:
     async def dispose(self) -> None:
         """Unmount it, and wait for its clean-up, which waits for the leases that hold it."""
         if self._owner.children.pop(self.id, None):
-            if self._owner.context._set_up:
-                self._owner.runtime.background(self._unmount)
+            if self._owner.set_up:
+                self._owner.supervisor.background(self._unmount)
             else:
                 self._forget()
         await self._removed.wait()
@@ -87,7 +70,7 @@ class Child:
     async def _mount(self, row: Row) -> None:
         owner = self._owner
         try:
-            async with owner.runtime.transaction("change") as transaction:
+            async with self._transactor.transaction("change") as transaction:
                 if not owner.retired and self.id in owner.children:
                     await transaction.build({self.id: row})
         except CompositionError as error:
@@ -100,14 +83,14 @@ class Child:
             self._settled.set()
 
     async def _unmount(self) -> None:
-        owner, runtime = self._owner, self._owner.runtime
+        owner = self._owner
         try:
             with suppress(ContextError, CompositionError):  # closing, or already reported
-                async with runtime.transaction("change") as transaction:
+                async with self._transactor.transaction("change") as transaction:
                     if not owner.retired:
                         await transaction.build({self.id: None})
             await self._effect()
-            for instance in [i for i in runtime.drain.retired if i.owner is owner and i.row.id == self.id]:
+            for instance in [i for i in self._drain.retired if i.owner is owner and i.row.id == self.id]:
                 await instance.disposed.wait()
         finally:
             self._forget()
@@ -115,3 +98,30 @@ class Child:
     def _forget(self) -> None:
         self._effect()
         self._removed.set()
+
+
+def child_row(
+    owner: Instance,
+    number: int,
+    plugin: object,
+    config: object,
+    isolate: Mapping[str, bool | str],
+    intercept: Mapping[str, Mapping[str, Any]],
+) -> Row:
+    """The row for the *number*th plugin that *owner* mounts. Raises `CompositionError` for a bad config."""
+    made = as_plugin(plugin)
+    id = f"{owner.row.id}/{made.name}#{number}"
+    row = Row(
+        id,
+        made.name or owner.row.name or owner.plugin.name,
+        made,
+        copied(config),
+        owner.row.id,
+        (number,),
+        isolate=dict(isolate),
+        intercept=copied(dict(intercept)),
+        marks={(): owner.row.marks[()]} if () in owner.row.marks else {},
+        base=owner.row.base,
+    )
+    validate(row, made)
+    return row

@@ -10,9 +10,8 @@ from typing import Any
 from dependency_injector import providers
 from pydantic import BaseModel, ConfigDict
 
-from ._context import Context
-from ._keys import optional
-from ._plugin import Plugin
+from .keys import optional
+from .plugin import Plugin
 
 
 class Settings(BaseModel):
@@ -39,7 +38,7 @@ def _make(cls: Any) -> Plugin:
         elif not name.startswith("_") and not isinstance(provider, providers.DependenciesContainer | providers.Self):
             services.append(name)
 
-    async def body(ctx: Context, config: Settings | None = None) -> None:
+    async def body(ctx: Any, config: Settings | None = None) -> None:
         container = _unwired(cls)  # the providers on the class would be shared by every generation
         for name in settings:
             container.providers[name].from_dict(config.model_dump() if config else {})

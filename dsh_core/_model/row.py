@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ._plugin import Plugin
+from .plugin import Plugin
 
 KeyPath = tuple[str | int, ...]
 _NONE: Mapping[Any, Any] = {}

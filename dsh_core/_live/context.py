@@ -4,34 +4,47 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, overload
+from typing import Any, TypeVar, TypeVarTuple, overload
 
-from ._child import Child
-from ._errors import ContextError, ServiceError, suggest
-from ._events import Next
-from ._flag import Flag
-from ._generation import Generation
-from ._instance import Effect, Instance, Task, label_of
-from ._keep import keep
-from ._keys import Event, Point, Service
-from ._snapshot import Offer
-
-if TYPE_CHECKING:
-    from ._tree import Tree
+from .._model.errors import ContextError, ServiceError, suggest
+from .._model.flag import Flag
+from .._model.keys import Event, Point, Service
+from .._model.row import Row
+from .child import Child, child_row
+from .drain import Drain
+from .events import Next
+from .generation import Generation
+from .instance import Effect, Instance, Task, label_of
+from .keep import Keeper
+from .publisher import Publisher
+from .snapshot import Draft, Offer
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 _serial = count()
 
 
-class Context:
-    __slots__ = ("__weakref__", "_amending", "_instance", "_mounts", "_set_up")
+@dataclass(frozen=True, slots=True)
+class Facilities:
+    """The parts of a tree that its contexts hand work to."""
 
-    def __init__(self, instance: Instance) -> None:
+    publisher: Publisher
+    drain: Drain
+    keeper: Keeper
+    mount: Callable[[Instance, Row], Child]
+
+
+class BaseContext:
+    """All of `Context` but `tree`, whose type belongs to the layer above."""
+
+    __slots__ = ("__weakref__", "_amending", "_facilities", "_instance", "_mounts")
+
+    def __init__(self, instance: Instance, facilities: Facilities) -> None:
         self._instance = instance
-        self._set_up = False
+        self._facilities = facilities
         self._mounts = 0
         self._amending: dict[Offer, bool] | None = None
 
@@ -42,10 +55,6 @@ class Context:
     def id(self) -> str:
         """The id of this instance's row."""
         return self._instance.row.id
-
-    @property
-    def tree(self) -> Tree:
-        return self._instance.runtime.tree
 
     @property
     def retired(self) -> Flag:
@@ -88,7 +97,7 @@ class Context:
         if key not in instance.plugin.provides:
             hint = suggest(key, instance.plugin.provides)
             raise ServiceError(f"{self.id!r} must list {str(key)!r} in @plugin(provides=...).{hint}")
-        if self._set_up or key in instance.services or instance.retired:
+        if instance.set_up or key in instance.services or instance.retired:
             raise ContextError(f"{self.id!r} can provide {str(key)!r} only once, during set-up.")
         instance.services[str(key)] = value
 
@@ -99,17 +108,18 @@ class Context:
             raise ContextError(
                 f"{self.id!r} cannot take a lease during set-up. Inject the service, or use ctx.spawn()."
             )
-        return instance.runtime.views.get(instance) or instance.runtime.view(instance)
+        publisher = self._facilities.publisher
+        return publisher.views.get(instance) or publisher.view(instance, instance.place.slots, self.id)
 
     def hold(self, label: str = "") -> AbstractContextManager[None]:
         """Keep this instance, and what it injects, for work that outlives a lease."""
-        return self._instance.runtime.drain.hold(self._instance, label or self.id)
+        return self._facilities.drain.hold(self._instance, label or self.id)
 
     # Contributions and events
 
     def contribute(self, point: Point[T] | str, key: str, value: T) -> Callable[[], None]:
         """Add *value* to a registry, under a key that no other row uses. Returns what removes it."""
-        return self._offer(Offer(self._instance, str(point), key, value, next(_serial)))
+        return self._offer(Offer(self._instance, self, str(point), key, value, next(_serial)))
 
     def on(
         self,
@@ -121,7 +131,7 @@ class Context:
         everywhere: bool = False,
     ) -> Callable[[], None]:
         """Listen to an event; with `everywhere`, whatever the sender's filter. Returns what stops it."""
-        offer = Offer(self._instance, str(event), None, listener, next(_serial), prepend, everywhere)
+        offer = Offer(self._instance, self, str(event), None, listener, next(_serial), prepend, everywhere)
         if once:
             unspent = [listener]
 
@@ -151,13 +161,13 @@ class Context:
             yield
         finally:
             self._amending = None
-        self._instance.runtime.amend(self._instance, changes)
+        self._apply(changes)
 
     # Effects
 
     def effect(self, disposer: Callable[[], object], label: str = "") -> Effect:
         """Run *disposer*, sync or async, at disposal: the last registered runs first."""
-        self._check_open()
+        self._instance.check_open()
         if not callable(disposer):
             raise TypeError(f"ctx.effect() takes a function to call later, and got {type(disposer).__name__}.")
         return Effect(self._instance, disposer, label or label_of(disposer))
@@ -168,9 +178,9 @@ class Context:
     def enter(self, manager: AbstractContextManager[T]) -> T: ...
     def enter(self, manager: Any) -> Any:
         """Stay inside a context manager until disposal. Await this for an async one."""
-        self._check_open()
+        self._instance.check_open()
         if isinstance(manager, AbstractAsyncContextManager):
-            return keep(self._instance, object(), lambda: manager, label_of(manager))
+            return self._facilities.keeper.keep(self._instance, object(), lambda: manager, label_of(manager))
         value = manager.__enter__()
         self.effect(lambda: manager.__exit__(None, None, None), label_of(manager))
         return value
@@ -190,11 +200,11 @@ class Context:
         """
         # A key may hold the options that shape the resource, secrets included, so only its head is shown.
         name = key[0] if isinstance(key, tuple) and key else key
-        return await keep(self._instance, key, factory, f"keep({name!r})")
+        return await self._facilities.keeper.keep(self._instance, key, factory, f"keep({name!r})")
 
     def spawn(self, function: Callable[[*Args], Awaitable[object]], *args: *Args) -> Callable[[], None]:
         """Run a task from the commit until disposal. Returns what cancels it sooner."""
-        self._check_open()
+        self._instance.check_open()
         return Task(self._instance, function, args).cancel
 
     def plugin(
@@ -206,9 +216,10 @@ class Context:
         intercept: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> Child:
         """Mount a nested plugin, which runs while its needs are met and goes with this instance."""
-        self._check_open()
+        self._instance.check_open()
         self._mounts += 1
-        return Child(self._instance, self._mounts, plugin, config, isolate or {}, intercept or {})
+        row = child_row(self._instance, self._mounts, plugin, config, isolate or {}, intercept or {})
+        return self._facilities.mount(self._instance, row)
 
     def _provider(self, key: str) -> Instance | None:
         instance: Instance | None = self._instance
@@ -230,16 +241,28 @@ class Context:
 
     def _offer(self, offer: Offer) -> Callable[[], None]:
         if self._amending is None:
-            self._check_open()
+            self._instance.check_open()
         self._change(offer, True)
         return lambda: self._change(offer, False)
 
     def _change(self, offer: Offer, wanted: bool) -> None:
         if self._amending is None:
-            self._instance.runtime.amend(self._instance, {offer: wanted})
+            self._apply({offer: wanted})
         else:
             self._amending[offer] = wanted
 
-    def _check_open(self) -> None:
-        if self._instance.state in ("unloading", "disposed") or self._instance.runtime.closed:
-            raise ContextError(f"{self.id!r} is {self._instance.state}, and can register nothing more.")
+    def _apply(self, changes: Mapping[Offer, bool]) -> None:
+        """Add (true) and remove (false) this instance's offers, at once and without waiting for a transaction."""
+        instance, publisher = self._instance, self._facilities.publisher
+        added = [offer for offer, wanted in changes.items() if wanted]
+        removed = [offer for offer, wanted in changes.items() if not wanted and offer in instance.offers]
+        if instance.retired or not (added or removed):
+            return
+        if instance.born:
+            draft = Draft(publisher.snapshot)
+            draft.withdraw(instance.place, (), removed)
+            draft.publish(instance.place, {}, added)
+            publisher.publish(draft.snapshot)
+        for offer in removed:
+            del instance.offers[offer]
+        instance.offers.update(dict.fromkeys(added))

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, get_args
 
-from ._plugin import Plugin
-from ._row import KeyPath, Row
+from .plugin import Plugin
+from .row import KeyPath, Row
 
 MASK = "***"
 _SECRET = (

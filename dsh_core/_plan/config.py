@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ._errors import CompositionError, Problem, describe, suggest
-from ._plugin import Plugin
-from ._row import KeyPath, Row
+from .._model.errors import CompositionError, Problem, describe, suggest
+from .._model.plugin import Plugin
+from .._model.row import KeyPath, Row
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

@@ -9,24 +9,22 @@ from typing import Any
 
 import anyio
 
-from ._flag import Flag
-from ._instance import Effect, Instance
+from .._model.flag import Flag
+from .instance import Effect, Instance
 
 
 class Kept:
-    def __init__(self, first: Instance, key: Hashable, factory: Callable[[], object], label: str) -> None:
+    def __init__(self, table: dict[Hashable, Kept], key: Hashable, label: str) -> None:
         self.holders: dict[Instance, Effect] = {}
         self.opened = Flag()
         self.released = Flag()
         self.closed = Flag()
         self.value: Any = None
         self.error: BaseException | None = None
-        self._runtime = first.runtime
+        self._table = table
         self._key = key
         self._label = label
         self._scope = anyio.CancelScope(shield=True)
-        self._runtime.kept[key] = self
-        self._runtime.background(self._host, factory)
 
     async def join(self, instance: Instance) -> Any:
         # The effect comes first, so that a set-up cancelled in mid-opening still closes what it opened.
@@ -52,7 +50,7 @@ class Kept:
         if self.error:
             raise self.error
 
-    async def _host(self, factory: Callable[[], object]) -> None:
+    async def host(self, factory: Callable[[], object]) -> None:
         try:
             with self._scope:
                 async with AsyncExitStack() as stack:
@@ -78,16 +76,25 @@ class Kept:
                     await self.released.wait()
 
     def _forget(self) -> None:
-        if self._runtime.kept.get(self._key) is self:
-            del self._runtime.kept[self._key]
+        if self._table.get(self._key) is self:
+            del self._table[self._key]
 
 
-async def keep(instance: Instance, key: Hashable, factory: Callable[[], object], label: str) -> Any:
-    """Join the resource under *key*. One that is closing is waited for, then opened afresh."""
-    while (kept := instance.runtime.kept.get(key)) and kept.released:
-        await kept.closed.wait()
-    instance.context._check_open()
-    return await (kept or Kept(instance, key, factory, label)).join(instance)
+class Keeper:
+    """The kept resources of one tree."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, Kept] = {}
+
+    async def keep(self, instance: Instance, key: Hashable, factory: Callable[[], object], label: str) -> Any:
+        """Join the resource under *key*. One that is closing is waited for, then opened afresh."""
+        while (kept := self._kept.get(key)) and kept.released:
+            await kept.closed.wait()
+        instance.check_open()
+        if not kept:
+            kept = self._kept[key] = Kept(self._kept, key, label)
+            instance.supervisor.background(kept.host, factory)
+        return await kept.join(instance)
 
 
 async def _open(made: object, stack: AsyncExitStack) -> object:

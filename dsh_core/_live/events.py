@@ -9,7 +9,7 @@ from typing import Any, TypeVar, TypeVarTuple, overload
 
 import anyio
 
-from ._keys import Event, Waterfall
+from .._model.keys import Event, Waterfall
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

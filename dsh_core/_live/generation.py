@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import Any, TypeVar, overload
 
-from ._errors import ContextError, ServiceError, suggest
-from ._events import Dispatcher, Listener
-from ._keys import Point, Service
-from ._snapshot import EMPTY, Snapshot
-
-if TYPE_CHECKING:
-    from ._context import Context
+from .._model.errors import ContextError, ServiceError, suggest
+from .._model.keys import Point, Service
+from .events import Dispatcher, Listener
+from .snapshot import EMPTY, Snapshot
 
 T = TypeVar("T")
 _ENDED = Snapshot()
@@ -75,7 +72,7 @@ class Generation(Dispatcher):
         """What plugins have contributed to *point*, by key, in row order."""
         return self._live().points.get(self._slots.get(point, point), EMPTY).mapping
 
-    def to(self, audience: str | Callable[[Context], bool]) -> Dispatcher:
+    def to(self, audience: str | Callable[[Any], bool]) -> Dispatcher:
         """Send only to listeners in this view's realm of a service, or whose context passes a test."""
         return _Filtered(self, audience)
 
@@ -92,7 +89,7 @@ class Generation(Dispatcher):
 
 
 class _Filtered(Dispatcher):
-    def __init__(self, gen: Generation, audience: str | Callable[[Context], bool]) -> None:
+    def __init__(self, gen: Generation, audience: str | Callable[[Any], bool]) -> None:
         self._gen = gen
         self._audience = audience
 
@@ -105,6 +102,6 @@ class _Filtered(Dispatcher):
             or (
                 place.slots.get(audience) == slots.get(audience)
                 if isinstance(audience, str)
-                else audience(offer.instance.context)
+                else audience(offer.context)
             )
         ]

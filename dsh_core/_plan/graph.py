@@ -7,13 +7,24 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from ._plugin import Plugin
-from ._row import Row
+from .._model.plugin import Plugin
+from .._model.row import Row
 
-if TYPE_CHECKING:
-    from ._instance import Instance
+
+class Running(Protocol):
+    """What planning needs to know of an instance."""
+
+    @property
+    def state(self) -> str: ...
+    @property
+    def injects(self) -> Mapping[str, object]: ...
+    @property
+    def children(self) -> Mapping[str, Row]: ...
+
+
+InstanceT = TypeVar("InstanceT", bound=Running)
 
 
 class Place(NamedTuple):
@@ -48,23 +59,23 @@ class Need(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Node:
+class Node(Generic[InstanceT]):
     """A row in its place. Never changed once in the graph."""
 
     row: Row
     place: Place
     plugin: Plugin | None
     """`None` for a group or a disabled row."""
-    owner: Instance | None
+    owner: InstanceT | None
     """For a nested plugin, the instance that mounted it."""
-    instance: Instance | None
+    instance: InstanceT | None
     provides: tuple[str, ...] = ()
     needs: tuple[Need, ...] = ()
 
     @classmethod
     def of(
-        cls, row: Row, place: Place, plugin: Plugin | None, owner: Instance | None, instance: Instance | None
-    ) -> Node:
+        cls, row: Row, place: Place, plugin: Plugin | None, owner: InstanceT | None, instance: InstanceT | None
+    ) -> Node[InstanceT]:
         if plugin is None:
             return cls(row, place, None, owner, None)
         needs = []
@@ -75,7 +86,7 @@ class Node:
         provides = tuple(map(place.slot, plugin.provides)) if place.slots else plugin.provides
         return cls(row, place, plugin, owner, instance, provides, tuple(needs))
 
-    def running(self, instance: Instance | None) -> Node:
+    def running(self, instance: InstanceT | None) -> Node[InstanceT]:
         return Node(self.row, self.place, self.plugin, self.owner, instance, self.provides, self.needs)
 
 
@@ -95,16 +106,16 @@ class Index(dict[Any, dict[str, None]]):
                 self.setdefault(key, {})[id] = None
 
 
-class Graph:
+class Graph(Generic[InstanceT]):
     def __init__(self) -> None:
-        self.nodes: dict[str, Node] = {}
+        self.nodes: dict[str, Node[InstanceT]] = {}
         self.providers = Index()
         self.wanters = Index()
         self.members = Index()
-        self.journal: dict[str, Node | None] = {}
+        self.journal: dict[str, Node[InstanceT] | None] = {}
         """What each id that the open transaction has touched was before it."""
 
-    def put(self, id: str, node: Node | None) -> None:
+    def put(self, id: str, node: Node[InstanceT] | None) -> None:
         """Set or, with `None`, remove a node. Every change to the graph goes through here."""
         old = self.nodes.get(id)
         self.journal.setdefault(id, old)
@@ -118,7 +129,7 @@ class Graph:
         self.wanters.move(id, [n.slot for n in old.needs] if old else [], [n.slot for n in node.needs] if node else [])
         self.members.move(id, (old.row.parent,) if old else (), (node.row.parent,) if node else ())
 
-    def provider(self, node: Node, slot: str) -> Node | None:
+    def provider(self, node: Node[InstanceT], slot: str) -> Node[InstanceT] | None:
         """Who meets *node*'s need. Rows rely on rows alone, so that a plan runs no plugin body."""
         for id in self.providers.of(slot):
             found = self.nodes[id]
@@ -134,8 +145,8 @@ class Graph:
             self.put(id, node)
         self.journal = {}
 
-    def committed(self, id: str) -> Node | None:
+    def committed(self, id: str) -> Node[InstanceT] | None:
         return self.journal[id] if id in self.journal else self.nodes.get(id)
 
-    def all_committed(self) -> Iterator[Node]:
+    def all_committed(self) -> Iterator[Node[InstanceT]]:
         return filter(None, {**self.nodes, **self.journal}.values())

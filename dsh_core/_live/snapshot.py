@@ -6,20 +6,25 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from ._errors import CompositionError, Problem
-from ._graph import Place
+from .._model.errors import CompositionError, Problem
+from .._model.row import Row
+from .._plan.graph import Place
 
-if TYPE_CHECKING:
-    from ._instance import Instance
+
+class Offerer(Protocol):
+    """An instance, as far as its offers are concerned."""
+
+    row: Row
 
 
 @dataclass(slots=True, eq=False)
 class Offer:
     """A contribution to the point `name`, or, with no `key`, a listener for the event `name`."""
 
-    instance: Instance
+    instance: Offerer
+    context: object
     name: str
     key: str | None
     value: Any

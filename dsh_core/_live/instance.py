@@ -4,30 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Generator
 from inspect import isawaitable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
-from ._errors import describe
-from ._flag import Flag
-from ._graph import Node
-from ._report import STATE, State
-from ._row import Row
-from ._snapshot import Offer
-
-if TYPE_CHECKING:
-    from ._context import Context
-    from ._runtime import Runtime
+from .._model.errors import ContextError, describe
+from .._model.flag import Flag
+from .._model.report import STATE, State
+from .._model.row import Row
+from .._plan.graph import Node
+from .reporter import Reporter
+from .snapshot import Offer
+from .supervisor import Supervisor
 
 
 class Instance:
-    context: Context
-    disposed: Flag
-    """Made as it retires."""
-
-    def __init__(self, runtime: Runtime, node: Node, injects: dict[str, Instance]) -> None:
+    def __init__(
+        self, node: Node[Instance], injects: dict[str, Instance], supervisor: Supervisor, reporter: Reporter
+    ) -> None:
         assert node.plugin
-        self.runtime = runtime
+        self.supervisor = supervisor
+        self._reporter = reporter
         self.row = node.row
         self.place = node.place
         self.plugin = node.plugin
@@ -39,21 +36,28 @@ class Instance:
         self.effects: dict[Effect, None] = {}
         self.tasks: dict[Task, None] = {}
         self.children: dict[str, Row] = {}
+        self.set_up = False
+        """Whether its body has returned."""
         self.retired = Flag()
+        self.disposed = Flag()
         self.born = 0
         """The first generation that holds it; 0 in a draft."""
         self.pins = 0
         """How many undisposed instances inject it or are nested in it."""
         self.holds: dict[int, str] = {}
 
+    def check_open(self) -> None:
+        if self.state in ("unloading", "disposed") or self.supervisor.closed:
+            raise ContextError(f"{self.row.id!r} is {self.state}, and can register nothing more.")
+
     def become(self, state: State) -> None:
         if state != self.state:
             self.state = state
-            self.runtime.announce(STATE, self.row.id, state)
+            self._reporter.announce(STATE, self.row.id, state)
 
     def fault(self, what: str, error: BaseException | None = None) -> None:
         parts = self.row.where(), repr(self.row.id), what, describe(error) if error else ""
-        self.runtime.report("fault", ": ".join(filter(None, parts)))
+        self._reporter.report("fault", ": ".join(filter(None, parts)))
 
     def fail(self, what: str, error: BaseException | None = None) -> None:
         """It goes on serving what it can, until the next reload rebuilds it."""
@@ -65,11 +69,11 @@ class Instance:
         tasks = list(self.tasks)
         for task in tasks:
             task.cancel()
-        with anyio.move_on_after(self.runtime.stop_timeout) as limit:
+        with anyio.move_on_after(self.supervisor.stop_timeout) as limit:
             for task in tasks:
                 await task.done.wait()
         if limit.cancelled_caught:
-            self.fault(f"a task is still running {self.runtime.stop_timeout:g} s after it was cancelled")
+            self.fault(f"a task is still running {self.supervisor.stop_timeout:g} s after it was cancelled")
 
     async def undo(self) -> None:
         """Stop the tasks, then run every disposer, newest first. It never raises."""
@@ -94,7 +98,7 @@ class Effect:
 
     def __call__(self) -> Effect:
         if rest := self._begin():
-            self._instance.runtime.background(self._finish, rest)
+            self._instance.supervisor.background(self._finish, rest)
         return self
 
     def __await__(self) -> Generator[Any, None, None]:
@@ -120,7 +124,7 @@ class Effect:
         return None
 
     async def _finish(self, rest: Awaitable[object]) -> None:
-        seconds = self._instance.runtime.stop_timeout
+        seconds = self._instance.supervisor.stop_timeout
         try:
             with anyio.move_on_after(seconds if self._timed else None, shield=True) as limit:
                 await rest
@@ -152,7 +156,7 @@ class Task:
     def start(self) -> None:
         if call := self._call:
             self._call = None
-            self._instance.runtime.background(self._run, *call)
+            self._instance.supervisor.background(self._run, *call)
 
     def cancel(self) -> None:
         self._scope.cancel()

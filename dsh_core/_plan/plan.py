@@ -4,28 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
-from typing import TYPE_CHECKING
+from typing import Generic
 
-from ._config import same, validate
-from ._errors import CompositionError, Problem, suggest
-from ._graph import ROOT, Graph, Need, Node
-from ._plugin import Plugin
-from ._row import Row
-
-if TYPE_CHECKING:
-    from ._instance import Instance
+from .._model.errors import CompositionError, Problem, suggest
+from .._model.plugin import Plugin
+from .._model.row import Row
+from .config import same, validate
+from .graph import ROOT, Graph, InstanceT, Need, Node
 
 Changes = Mapping[str, Row | None]
 """The new row for each id, or `None` to remove it."""
 
 
-class Plan:
+class Plan(Generic[InstanceT]):
     """Applies changes to the graph, under its journal, at a cost that follows their size."""
 
-    def __init__(self, graph: Graph, resolve: Callable[[Row], Plugin], *, retry: bool = False) -> None:
+    def __init__(self, graph: Graph[InstanceT], resolve: Callable[[Row], Plugin], *, retry: bool = False) -> None:
         self.graph = graph
         self.problems: list[Problem] = []
-        self.stopped: dict[Instance, None] = {}
+        self.stopped: dict[InstanceT, None] = {}
         self.waiting: dict[str, None] = {}
         """Ids that have no instance and may need one."""
         self._resolve = resolve
@@ -33,7 +30,7 @@ class Plan:
         self._touched: dict[str, None] = {}
         self._unknown = False
 
-    def make(self, changes: Changes) -> list[tuple[Node, object]]:
+    def make(self, changes: Changes) -> list[tuple[Node[InstanceT], object]]:
         """The rows to start, providers first, each with its validated config."""
         self.apply(changes)
         nodes = self.graph.nodes
@@ -57,7 +54,7 @@ class Plan:
                 stack.extend(member for member in self._place(stack.pop()) if member.id not in changes)
         self._revisit()
 
-    def started(self, node: Node, instance: Instance) -> None:
+    def started(self, node: Node[InstanceT], instance: InstanceT) -> None:
         """Record a new instance, and wake the nested plugins that were waiting for it."""
         self.graph.put(node.row.id, node.running(instance))
         self.waiting.pop(node.row.id, None)
@@ -69,14 +66,14 @@ class Plan:
             self._refuse(node, "is in a cycle of nested plugins that inject each other. Make one need a `uses`.")
         self.raise_problems()
 
-    def bindings(self, node: Node) -> dict[str, Instance] | None:
+    def bindings(self, node: Node[InstanceT]) -> dict[str, InstanceT] | None:
         """The instance behind each inject, or `None` while a need cannot be met."""
         bound = {}
-        for name, slot, required, injected in node.needs:
-            provider = self.graph.provider(node, slot)
-            if provider and injected and provider.instance:
-                bound[name] = provider.instance
-            elif (required and (injected or not provider)) or (injected and provider and not provider.owner):
+        for need in node.needs:
+            provider = self.graph.provider(node, need.slot)
+            if provider and need.injected and provider.instance:
+                bound[need.name] = provider.instance
+            elif _blocks(need, provider):
                 return None
         return bound
 
@@ -113,7 +110,7 @@ class Plan:
         moved = old and old.place != place
         return [nodes[id].row for id in self.graph.members.of(row.id)] if moved or self._retry else []
 
-    def _plugin(self, row: Row, old: Node | None) -> Plugin | None:
+    def _plugin(self, row: Row, old: Node[InstanceT] | None) -> Plugin | None:
         try:
             return row.plugin or self._resolve(row)
         except CompositionError as error:
@@ -121,7 +118,7 @@ class Plan:
             self._unknown = True
             return old.plugin if old and old.row.name == row.name else None
 
-    def _put(self, id: str, node: Node | None) -> None:
+    def _put(self, id: str, node: Node[InstanceT] | None) -> None:
         old = self.graph.nodes.get(id)
         self.graph.put(id, node)
         self._touched[id] = None
@@ -180,7 +177,7 @@ class Plan:
                 elif self.bindings(node) != node.instance.injects:
                     self._stop(id)
 
-    def _validated(self, node: Node) -> object:
+    def _validated(self, node: Node[InstanceT]) -> object:
         assert node.plugin
         try:
             return validate(node.row, node.plugin)
@@ -188,7 +185,7 @@ class Plan:
             self.problems.extend(error.problems)
             return None
 
-    def _ordered(self, nodes: list[Node]) -> Iterable[Node]:
+    def _ordered(self, nodes: list[Node[InstanceT]]) -> Iterable[Node[InstanceT]]:
         nodes.sort(key=lambda node: node.place.order)
         edges = {
             node: [
@@ -207,16 +204,16 @@ class Plan:
         try:
             return list(sorter.static_order())
         except CycleError as error:
-            ring: list[Node] = error.args[1][::-1]
+            ring: list[Node[InstanceT]] = error.args[1][::-1]
             names = " -> ".join(repr(node.row.id) for node in ring)
             self._refuse(ring[0], f"is in a cycle of injects: {names}. Make one of these needs a `uses`.")
             return []
 
-    def _clash(self, name: str, first: Node, second: Node) -> None:
+    def _clash(self, name: str, first: Node[InstanceT], second: Node[InstanceT]) -> None:
         at = f" ({where})" if (where := first.row.where()) else ""
         self._refuse(second, f"provides {name!r}, and so does {first.row.id!r}{at}. Disable one, or isolate the name.")
 
-    def _unmet(self, node: Node, need: Need) -> None:
+    def _unmet(self, node: Node[InstanceT], need: Need) -> None:
         if self._unknown:
             return  # the plugin that failed to load may be the provider
         names = {slot.partition("@")[0] for slot in self.graph.providers}
@@ -229,5 +226,15 @@ class Plan:
             cause += suggest(need.name, names)
         self._refuse(node, f"needs the service {need.name!r}, {cause}")
 
-    def _refuse(self, node: Node, cause: str) -> None:
+    def _refuse(self, node: Node[InstanceT], cause: str) -> None:
         self.problems.append(Problem(f"{node.row.id!r} {cause}", node.row.where(), node.row.id, "resolve"))
+
+
+def _blocks(need: Need, provider: Node[InstanceT] | None) -> bool:
+    """Whether a need that is not bound to a running instance keeps its plugin from starting."""
+    if provider is None:
+        return need.required
+    if not need.injected:
+        return False  # it is read through a lease, later
+    # A row is sure to start, so it is worth waiting for. A nested plugin may stay pending for good.
+    return need.required or provider.owner is None

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from string import Template
 
-from ._code.entry_points import PLUGINS, installed
+from .._code.entry_points import PLUGINS, installed
 
 TEMPLATES = Path(__file__).with_name("_template")
 FILES = {

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
-from ._errors import Problem
-from ._keys import Event
+from .errors import Problem
+from .keys import Event
 
+Kind = Literal["start", "reload", "change", "refused", "fault", "warning"]
 State = Literal["pending", "loading", "active", "failed", "draining", "unloading", "disposed"]
 
 
@@ -16,7 +18,7 @@ State = Literal["pending", "loading", "active", "failed", "draining", "unloading
 class Report:
     """`start`, `reload` and `change` (from code) are commits; a `fault` is a crashed task or disposer."""
 
-    kind: Literal["start", "reload", "change", "refused", "fault", "warning"]
+    kind: Kind
     generation: int
     """The generation that is serving once this has happened."""
     message: str = ""
@@ -26,6 +28,11 @@ class Report:
     seconds: float = 0.0
     problems: tuple[Problem, ...] = ()
     time: float = field(default_factory=time.time)
+
+    @property
+    def restart_for(self) -> tuple[Path, ...]:
+        """For a refusal, the changed files that only a new process can take."""
+        return tuple(problem.restart_for for problem in self.problems if problem.restart_for)
 
     def __str__(self) -> str:
         if self.kind == "refused":

@@ -11,17 +11,15 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import TaskStatus
 from watchfiles import awatch
 
-from ._code import entry_points
-from ._saving import open_for_writing
-
-if TYPE_CHECKING:
-    from ._tree import Tree
+from .._code import entry_points
+from .._code.saving import open_for_writing
+from .._live.reporter import Reporter
+from .loader import Loader
 
 STEP = 0.01
 """How long a file that its writer has closed must hold still."""
@@ -35,9 +33,11 @@ INSTALL = 0.3
 State = tuple[int, bytes] | None
 
 
-async def watch_sources(tree: Tree, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
+async def watch_sources(
+    loader: Loader, reporter: Reporter, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED
+) -> None:
     """Reload on every save until cancelled. It has started once no save can be missed."""
-    watcher = _Watcher(tree)
+    watcher = _Watcher(loader, reporter)
     while True:
         stop = threading.Event()
         async with anyio.create_task_group() as tasks:
@@ -51,9 +51,10 @@ async def watch_sources(tree: Tree, *, task_status: TaskStatus[None] = anyio.TAS
 
 
 class _Watcher:
-    def __init__(self, tree: Tree) -> None:
-        self._tree = tree
-        self._code = tree._runtime.code
+    def __init__(self, loader: Loader, reporter: Reporter) -> None:
+        self._loader = loader
+        self._reporter = reporter
+        self._code = loader.code
         self._code.on_load = self._wake
         self._woken = anyio.Event()
         self._seen: dict[Path, State] = {}
@@ -88,7 +89,7 @@ class _Watcher:
             if not isinstance(error, FileNotFoundError):  # that is a folder that has just gone
                 message = f"cannot watch files ({error}); checking them every 0.3 s instead"
                 if not self._polling:
-                    self._tree._runtime.report("warning", message)
+                    self._reporter.report("warning", message)
                 self._polling = True
             await anyio.sleep(UNSURE)
             self._deaf = True
@@ -105,7 +106,7 @@ class _Watcher:
             if await self._settled_change():
                 await self._reload()
             for warning in self._code.fixed.warnings():
-                self._tree._runtime.report("warning", warning)
+                self._reporter.report("warning", warning)
             await self._woken.wait()
 
     def _wake(self) -> None:
@@ -122,7 +123,7 @@ class _Watcher:
 
     def _survey(self) -> None:
         """Watch folders, not files: an editor that saves by rename would end a watch on the file."""
-        sources = {*self._tree.sources, *map(Path, self._code.fixed.files)}
+        sources = {*self._loader.sources, *map(Path, self._code.fixed.files)}
         names = {str(path.absolute()) for path in sources}
         names |= {os.path.realpath(path) for path in names if os.path.islink(path)}
         folders = set(self._sites)
@@ -157,13 +158,13 @@ class _Watcher:
         return installed or bool(changed)
 
     def _look(self) -> dict[Path, State]:
-        return {path: _state(path) for path in self._tree.sources}
+        return {path: _state(path) for path in self._loader.sources}
 
     def _differs(self, path: Path, state: State) -> bool:
         if path in self._seen:
             return state != self._seen[path]
         # New to the watcher: it may have been saved again since it was loaded.
-        data, composition = state and state[1], self._tree._composition
+        data, composition = state and state[1], self._loader.composition
         if path in self._code.contents:
             return data != self._code.contents[path]
         if not composition or path not in composition.files:
@@ -176,7 +177,7 @@ class _Watcher:
     async def _reload(self) -> None:
         self._refused = True
         with suppress(Exception):  # the tree has reported it
-            await self._tree.reload()
+            await self._loader.load("reload")
             self._refused = False
 
 

@@ -8,7 +8,7 @@ ContextError       a context, lease or edit was used at the wrong point in its l
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -24,6 +24,8 @@ class Problem:
     row: str | None = None
     stage: Stage = "compose"
     cause: BaseException | None = None
+    restart_for: Path | None = field(default=None, kw_only=True)
+    """The file whose change only a new process can take, if that is the reason."""
 
     def __str__(self) -> str:
         return f"{self.where}: {self.message}" if self.where else self.message
@@ -61,7 +63,7 @@ def describe(error: BaseException, effects: tuple[BaseException, ...] = ()) -> s
     effects += (error,)
     if isinstance(error, BaseExceptionGroup):
         return "\n".join(dict.fromkeys(describe(each, effects) for each in error.exceptions))
-    hidden = (str(Path(__file__).parent), "<frozen ")
+    hidden = (str(Path(__file__).parents[1]), "<frozen ")
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)

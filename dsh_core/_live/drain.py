@@ -6,26 +6,26 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from time import monotonic
-from typing import TYPE_CHECKING
 
 import anyio
 
-from ._errors import ContextError
-from ._flag import Flag
-from ._generation import Generation
-from ._instance import Instance
-
-if TYPE_CHECKING:
-    from ._runtime import Runtime
+from .._code import Code
+from .._model.errors import ContextError
+from .generation import Generation
+from .instance import Instance
+from .publisher import Publisher
+from .reporter import Reporter
 
 _holds = count()
 
 
 class Drain:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self.leased: dict[Generation, list[Instance]] = {}
-        """Past generations still under lease, oldest first, each with the instances waiting for it."""
+    def __init__(self, publisher: Publisher, code: Code, reporter: Reporter) -> None:
+        self._publisher = publisher
+        self._code = code
+        self._reporter = reporter
+        self._waiting: dict[Generation, list[Instance]] = {}
+        """The instances that wait for each leased generation to be released."""
         self.retired: dict[Instance, int] = {}
         """Each undisposed retired instance, and the first generation without it."""
         self.paused = False
@@ -36,22 +36,13 @@ class Drain:
     def admit(self, instance: Instance) -> None:
         for needed in _needed(instance):
             needed.pins += 1
-        self._runtime.code.acquire(instance.plugin)
-
-    def supersede(self, views: Iterable[Generation]) -> None:
-        for view in views:
-            if view._leases:
-                view._when_free = self._released
-                self.leased[view] = []
-            else:
-                view._end()
+        self._code.acquire(instance.plugin)
 
     def retire(self, instances: Iterable[Instance]) -> None:
         instances = list(instances)
         for instance in instances:
-            self.retired[instance] = self._runtime.snapshot.number
+            self.retired[instance] = self._publisher.snapshot.number
             instance.retired.set()
-            instance.disposed = Flag()
             self._park(instance)
         for instance in instances:
             if instance.born:
@@ -90,7 +81,7 @@ class Drain:
         for instance in list(self.retired):
             if now - since.get(id(instance), now) >= patience and (instance.holds or instance in self._parked):
                 since[id(instance)] = float("inf")
-                self._runtime.report(
+                self._reporter.report(
                     "warning",
                     f"the old {instance.row.id!r} of generation {instance.born} is still held after "
                     f"{patience:g} s, by {', '.join(self.holders(instance))}",
@@ -100,9 +91,7 @@ class Drain:
     async def force(self, instances: list[Instance]) -> None:
         """At shutdown: dispose of everything, dependants first, whatever still holds it."""
         self.paused, self._forced = False, True
-        for view in self.leased:
-            view._end()
-        self.leased.clear()
+        self._waiting.clear()
         self._parked.clear()
         self.retire(instances)
         self._sweep(list(self.retired))
@@ -117,18 +106,18 @@ class Drain:
 
     def _views(self, instance: Instance) -> Iterator[Generation]:
         gone = self.retired[instance]
-        return (view for view in reversed(self.leased) if 0 < instance.born <= view.number < gone)
+        return (view for view in reversed(self._publisher.past) if 0 < instance.born <= view.number < gone)
 
     def _park(self, instance: Instance) -> None:
-        if self.leased and (view := next(self._views(instance), None)):
-            self.leased[view].append(instance)
+        if self._publisher.past and (view := next(self._views(instance), None)):
+            self._publisher.past[view] = self._released
+            self._waiting.setdefault(view, []).append(instance)
             self._parked.add(instance)
         else:
             self._parked.discard(instance)
 
     def _released(self, view: Generation) -> None:
-        view._end()
-        instances = self.leased.pop(view)
+        instances = self._waiting.pop(view)
         for instance in instances:
             self._park(instance)
         self._sweep(instances)
@@ -153,7 +142,7 @@ class Drain:
                 continue
             instance.become("unloading")
             if instance.effects or instance.tasks:
-                self._runtime.background(self._dispose, instance, _needed(instance))
+                instance.supervisor.background(self._dispose, instance, _needed(instance))
             else:
                 stack += self._gone(instance, _needed(instance))
 
@@ -188,7 +177,7 @@ class Drain:
         instance.services, instance.offers, instance.injects = {}, {}, {}
         instance.become("disposed")
         instance.disposed.set()
-        self._runtime.code.release(instance.plugin)
+        self._code.release(instance.plugin)
         for other in needed:
             other.pins -= 1
         return needed

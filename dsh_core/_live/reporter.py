@@ -1,0 +1,43 @@
+"""Telling the host program and the plugins what the tree has done."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from .._model.errors import describe
+from .._model.report import REPORT, Kind, Report
+from .events import refuse_coroutine
+from .publisher import Publisher
+
+
+class Reporter:
+    def __init__(self, publisher: Publisher, sink: Callable[[Report], None]) -> None:
+        self.history: deque[Report] = deque(maxlen=200)
+        self._publisher = publisher
+        self._sink = sink
+
+    def report(self, kind: Kind, message: str = "", **details: Any) -> None:
+        self.announce(REPORT, self._record(kind, message, **details))
+
+    def announce(self, event: str, *args: object) -> None:
+        """Emit one of the tree's own events, which no listener can make fail."""
+        events = self._publisher.snapshot.events
+        if event in events:
+            for listener in events[event].values:
+                try:
+                    refuse_coroutine(event, listener(*args))
+                except Exception as error:  # announcing this could recur for ever
+                    self._record("fault", f"a listener of {event!r} failed: {describe(error)}")
+
+    def _record(self, kind: Kind, message: str, **details: Any) -> Report:
+        report = Report(kind, self._publisher.snapshot.number, message, **details)
+        # An exception's traceback would keep refused code alive.
+        self.history.append(replace(report, problems=tuple(replace(p, cause=None) for p in report.problems)))
+        try:
+            self._sink(report)
+        except Exception as error:
+            self.history.append(Report("fault", report.generation, f"the report function failed: {describe(error)}"))
+        return report
