@@ -1,0 +1,178 @@
+"""What the user chooses for an agent, and what a program asks of one turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from dsh_approval.seam import Answer, Answerer, ApprovalRequest, Question
+from dsh_core import Point
+from dsh_llm.seam import Effort, Json
+from dsh_sandbox.seam import MODES, Mode
+from dsh_tools.seam import Tool
+
+
+class _Later:
+    """The runner knows this answerer, and never calls it. To anything else it is a person who is away."""
+
+    async def approve(self, request: ApprovalRequest) -> Answer:
+        return "deny"
+
+    async def ask(self, questions: Sequence[Question]) -> None:
+        return None
+
+    def __repr__(self) -> str:
+        return "LATER"
+
+
+LATER: Answerer = _Later()
+"""The answerer for questions that stay in the log until `Runner.answer` is called, in any process."""
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """What one agent does differently from the composition's defaults."""
+
+    cwd: Path = field(default_factory=Path.cwd)
+    model: str | None = None
+    """`PROVIDER/MODEL`."""
+    reasoning_effort: Effort | None = None
+    max_tokens: int | None = None
+    sandbox: Mode | None = None
+    ceiling: Mode | None = None
+    tools: Collection[str] | None = None
+    answerer: Answerer | None = None
+    plan: bool = False
+    """Read-only until the user approves a plan. It is logged, so a resumed session stays in plan mode."""
+    parent: str | None = None
+    """The session of the agent whose running turn this one works for, within its permissions and limits."""
+    _: KW_ONLY
+    folders: Sequence[Path] = ()
+    """Further folders in which `workspace-write` may write."""
+    role: str | None = None
+    """The key of a contribution to `ROLES`."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "cwd", Path(self.cwd).absolute())
+        for mode in (self.sandbox, self.ceiling):
+            if mode is not None and mode not in MODES:
+                raise ValueError(f"{mode!r} is not a sandbox mode. The modes are: {', '.join(MODES)}.")
+        if isinstance(self.tools, str):
+            raise TypeError(f"tools takes a list of names, such as [{self.tools!r}].")
+        for tool in self.tools or ():
+            if not isinstance(tool, str):
+                name = getattr(tool, "__name__", "my_function")
+                raise TypeError(
+                    f"Options(tools=...) takes the names of the composition's tools, and got {tool!r}. "
+                    f"To offer a function, write harness.run(..., tools=[{name}])."
+                )
+        if isinstance(self.folders, str | Path):
+            raise TypeError(f"folders takes a list of paths, such as [{str(self.folders)!r}].")
+        object.__setattr__(self, "folders", tuple(self.cwd / Path(folder).expanduser() for folder in self.folders))
+
+    def to_json(self) -> dict[str, Any]:
+        """What was chosen, as it is logged. The folder, the answerer, the parent and plan mode are not part of it."""
+        chosen = {
+            "model": self.model,
+            "reasoningEffort": self.reasoning_effort,
+            "maxTokens": self.max_tokens,
+            "sandbox": self.sandbox,
+            "ceiling": self.ceiling,
+            "tools": None if self.tools is None else sorted(self.tools),
+            "folders": [str(folder) for folder in self.folders] or None,
+            "role": self.role,
+        }
+        return {key: value for key, value in chosen.items() if value is not None}
+
+    def with_json(self, chosen: Json) -> Options:
+        """A copy in which all that `to_json` covers is as *chosen* has it."""
+        return replace(
+            self,
+            model=chosen.get("model"),
+            reasoning_effort=chosen.get("reasoningEffort"),
+            max_tokens=chosen.get("maxTokens"),
+            sandbox=chosen.get("sandbox"),
+            ceiling=chosen.get("ceiling"),
+            tools=chosen.get("tools"),
+            folders=chosen.get("folders", ()),
+            role=chosen.get("role"),
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limits:
+    """The most that one turn may use, its subagents and compactions included."""
+
+    steps: int | None = None
+    """Model requests."""
+    tokens: int | None = None
+    cost: float | None = None
+    """US dollars."""
+
+    def __post_init__(self) -> None:
+        for name, limit in self.to_json().items():
+            if isinstance(limit, bool) or not isinstance(limit, int | float):
+                raise TypeError(f"Limits({name}=...) takes a number, and got {limit!r}.")
+            if not limit > 0:
+                raise ValueError(f"Limits({name}=...) must be above 0. For no limit, leave it out.")
+
+    def to_json(self) -> dict[str, Any]:
+        limits = {"steps": self.steps, "tokens": self.tokens, "cost": self.cost}
+        return {name: limit for name, limit in limits.items() if limit is not None}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TurnSpec:
+    """What is asked of one turn, beside its prompt. The data in it is logged; the code and `deps` are not."""
+
+    instructions: str = ""
+    """Added to the system prompt."""
+    output_schema: Json | None = None
+    """A JSON Schema. The turn completes only with a value that fits it, which is `TurnResult.output`."""
+    output_retries: int = 2
+    """How often a value that does not fit goes back to the model."""
+    limits: Limits = Limits()
+    tools: Sequence[Tool] = ()
+    """Offered in this turn, beside the composition's."""
+    deps: Any = None
+    """What the turn's tools find in `call.caller.deps`."""
+    validate: Callable[[Any], object] | None = None
+    """Used in place of the schema. It takes a JSON value, and raises `ValueError` to send it back to the model."""
+
+    def to_json(self) -> dict[str, Any]:
+        spec: dict[str, Any] = {"instructions": self.instructions, "limits": self.limits.to_json()}
+        spec = {key: value for key, value in spec.items() if value}
+        if self.output_schema is not None:
+            spec |= {"outputSchema": self.output_schema, "outputRetries": self.output_retries}
+        return spec
+
+    def with_json(self, logged: Json) -> TurnSpec:
+        """A copy in which all that `to_json` covers is as *logged* has it."""
+        return replace(
+            self,
+            instructions=logged.get("instructions", ""),
+            output_schema=logged.get("outputSchema"),
+            output_retries=logged.get("outputRetries", 2),
+            limits=Limits(**logged.get("limits", {})),
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Role:
+    """A kind of agent. Its tools, sandbox and limits only narrow what the agent would have had."""
+
+    description: str = ""
+    """What it is for. A role with a description is offered to the model as a subagent."""
+    system: str = ""
+    """Takes the place of dsh's identity in the system prompt."""
+    model: str | None = None
+    reasoning_effort: Effort | None = None
+    tools: Collection[str] | None = None
+    sandbox: Mode | None = None
+    limits: Limits = Limits()
+    output_schema: Json | None = None
+
+
+ROLES = Point[Role]("agent/roles")

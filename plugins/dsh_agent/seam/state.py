@@ -1,0 +1,212 @@
+"""Where a conversation stands, folded from its log. Any process that can read the log can know it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from dsh_approval.seam import ApprovalRequest, Question
+from dsh_llm.seam import Json, Message, Text, Usage
+from dsh_sessions.seam import Events, Fold, Session
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class QueuedPrompt:
+    """A prompt that waits for a turn of its own, with the logged forms of what it came with."""
+
+    message: Message
+    options: Json | None = None
+    spec: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OpenQuestion:
+    """What a tool call waits for a person to settle: an `approval`, or else the model's `questions`."""
+
+    id: str
+    call_id: str
+    approval: ApprovalRequest | None = None
+    questions: Sequence[Question] = ()
+    resumable: bool = False
+    """Whether the call has done nothing yet, so that another process can take it up."""
+
+    def to_json(self) -> dict[str, Any]:
+        asked: dict[str, Any] = {"id": self.id, "callId": self.call_id, "resumable": self.resumable}
+        if self.approval:
+            return {**asked, "approval": _to_json(self.approval)}
+        return {**asked, "questions": [_to_json(question) for question in self.questions]}
+
+    @classmethod
+    def from_json(cls, data: Json) -> OpenQuestion:
+        return cls(
+            id=data["id"],
+            call_id=data["callId"],
+            approval=_from_json(ApprovalRequest, data["approval"]) if "approval" in data else None,
+            questions=tuple(_from_json(Question, question) for question in data.get("questions", ())),
+            resumable=data["resumable"],
+        )
+
+
+def _to_json(value: Any) -> dict[str, Any]:
+    return {to_camel(one.name): getattr(value, one.name) for one in fields(value)}
+
+
+def _from_json(cls: Any, data: Json) -> Any:
+    values = {one.name: data[key] for one in fields(cls) if (key := to_camel(one.name)) in data}
+    return cls(**{name: tuple(value) if isinstance(value, list) else value for name, value in values.items()})
+
+
+@dataclass(slots=True, kw_only=True)
+class OpenTurn:
+    """A turn that has started and not ended. It is running, waiting for a person, or was cut off."""
+
+    number: int
+    message_id: str | None = None
+    """The queued prompt that it answers."""
+    options: Json | None = None
+    """Those that it came with, where they are not the session's."""
+    spec: Json = field(default_factory=dict)
+
+
+@dataclass(slots=True, kw_only=True)
+class AgentState:
+    options: Json = field(default_factory=dict)
+    """What the user last chose, as `Options.to_json` gives it."""
+    plan: bool = False
+    turn: OpenTurn | None = None
+    queue: dict[str, QueuedPrompt] = field(default_factory=dict)
+    """By message id, oldest first."""
+    inbox: dict[str, Message] = field(default_factory=dict)
+    """The steering messages and notices that the model gets at its next step, by id."""
+    waking: set[str] = field(default_factory=set)
+    """The ids of the notices in `inbox` that are worth a turn of their own."""
+    questions: dict[str, OpenQuestion] = field(default_factory=dict)
+    usage: Usage = field(default_factory=Usage)
+    """Of every turn that has ended, rewound or not, and of compactions and subagents between turns."""
+    _planning: dict[int, bool] = field(default_factory=dict, repr=False)
+    """By turn, whether the one after it began in plan mode."""
+    _continues: int = field(default=0, repr=False)
+    """The turn that the next one follows."""
+
+    @property
+    def due(self) -> bool:
+        """Whether `Runner.drive` can get on with something, with no word from a person."""
+        if self.turn:
+            return not any(question.resumable for question in self.questions.values())
+        return bool(self.queue or self.waking)
+
+
+AGENT_STATE = Fold(AgentState, rewinds=False)
+
+
+def notify(session: Session, text: str, *, source: str = "notice", wake: bool = False) -> None:
+    """Tell the user now, and the model at its next step. It may be called at any time, in a turn or not.
+
+    *source* is the `kind` of the model's message. With *wake*, the model should not have to wait for a prompt:
+    a running turn takes another step for it, and an idle agent becomes `due`.
+    """
+    Events.NOTICE.append(session, {"message": Message("user", (Text(text),), kind=source).to_json(), "wake": wake})
+
+
+@AGENT_STATE.on(Events.OPTIONS)
+def _chosen(state: AgentState, data: Json) -> None:
+    if state.turn and not data.get("later"):
+        state.turn.options = None
+    elif state.turn and state.turn.options is None:
+        state.turn.options = state.options
+    state.options = dict(data["options"])
+
+
+@AGENT_STATE.on(Events.PLAN_MODE)
+def _plan_mode(state: AgentState, data: Json) -> None:
+    state.plan = bool(data["active"])
+
+
+@AGENT_STATE.on(Events.TURN_START)
+def _turn_started(state: AgentState, data: Json) -> None:
+    state.turn = OpenTurn(
+        number=data["turn"], message_id=data.get("messageId"), options=data.get("options"), spec=data.get("spec", {})
+    )
+    state._planning[state._continues], state._continues = state.plan, data["turn"]
+
+
+@AGENT_STATE.on(Events.TURN_END)
+def _turn_ended(state: AgentState, data: Json) -> None:
+    state.turn = None
+    state.questions = {id: question for id, question in state.questions.items() if not question.call_id}
+    state.usage += Usage.from_json(data.get("usage", {}))
+
+
+@AGENT_STATE.on(Events.COMPACTION_END)
+def _compacted(state: AgentState, data: Json) -> None:
+    if not state.turn:
+        state.usage += Usage.from_json(data.get("usage", {}))
+
+
+@AGENT_STATE.on(Events.SUBAGENT_END)
+def _subagent_ended(state: AgentState, data: Json) -> None:
+    if "callId" not in data:  # it ran in the background, so no turn has counted it
+        state.usage += Usage.from_json(data.get("usage", {}))
+
+
+@AGENT_STATE.on(Events.REWIND)
+def _rewound(state: AgentState, data: Json) -> None:
+    """A rewind takes back the approval of a plan. It never ends plan mode, and leaves the user's other choices."""
+    state.plan = state.plan or state._planning.get(data["turn"], False)
+    state._continues = data["turn"]
+    state.turn, state.inbox, state.waking, state.questions = None, {}, set(), {}
+
+
+@AGENT_STATE.on(Events.QUEUED)
+def _queued(state: AgentState, data: Json) -> None:
+    message = Message.from_json(data["message"])
+    state.queue[message.id] = QueuedPrompt(message=message, options=data.get("options"), spec=data.get("spec", {}))
+
+
+@AGENT_STATE.on(Events.STEERED)
+def _steered(state: AgentState, data: Json) -> None:
+    message = Message.from_json(data["message"])
+    state.inbox[message.id] = message
+
+
+@AGENT_STATE.on(Events.NOTICE)
+def _noticed(state: AgentState, data: Json) -> None:
+    _steered(state, data)
+    if data["wake"]:
+        state.waking.add(data["message"]["id"])
+
+
+@AGENT_STATE.on(Events.USER_MESSAGE)
+def _delivered(state: AgentState, data: Json) -> None:
+    _forget(state, data["id"])
+
+
+@AGENT_STATE.on(Events.WITHDRAWN)
+def _withdrawn(state: AgentState, data: Json) -> None:
+    for id in data["ids"]:
+        _forget(state, id)
+
+
+def _forget(state: AgentState, message_id: str) -> None:
+    state.queue.pop(message_id, None)
+    state.inbox.pop(message_id, None)
+    state.waking.discard(message_id)
+
+
+@AGENT_STATE.on(Events.QUESTION_ASKED)
+def _asked(state: AgentState, data: Json) -> None:
+    state.questions[data["id"]] = OpenQuestion.from_json(data)
+
+
+@AGENT_STATE.on(Events.QUESTION_ANSWERED)
+def _answered(state: AgentState, data: Json) -> None:
+    state.questions.pop(data["id"], None)
+
+
+@AGENT_STATE.on(Events.QUESTION_WITHDRAWN)
+def _questions_withdrawn(state: AgentState, data: Json) -> None:
+    for id in data["ids"]:
+        state.questions.pop(id, None)
