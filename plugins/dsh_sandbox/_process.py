@@ -12,17 +12,17 @@ from pathlib import Path
 
 import anyio
 
+from ._strays import SWEEP_SCRIPT, kill_strays
 from .seam import SandboxError
 
 Launch = Callable[[], "subprocess.Popen[bytes]"]
 
 # The first thing to run inside the sandbox, with the lifeline as its input. It reports in, waits for the word,
-# leaves a watchdog behind and becomes the command. The watchdog finds those who left the process group by the
-# mark in their environment.
-_PROLOGUE = """\
+# leaves a watchdog behind and becomes the command.
+_PROLOGUE = f"""\
 exec 3<&0 </dev/null; echo >&3; read -r mark <&3 || exit
 ( (trap '' HUP INT QUIT TERM; read -r _ <&3
-for p in $(command -p grep -lsF "DSH_COMMAND=$mark" /proc/[0-9]*/environ); do p=${p#/proc/}; kill -9 "${p%/*}"; done
+{SWEEP_SCRIPT}
 kill -9 0) >/dev/null 2>&1 & )
 export DSH_COMMAND="$mark"; exec "$@" 3<&-"""
 
@@ -118,7 +118,8 @@ class Command:
         with suppress(OSError):
             os.killpg(self._child.pid, signal.SIGKILL)
         if not self._contained:
-            self._kill_strays()
+            with anyio.CancelScope(shield=True):
+                await kill_strays(self._child.pid, self._mark)
         with anyio.move_on_after(2, shield=True):  # a child that became root cannot be killed
             await self.wait()
         if self._rest is None:
@@ -130,13 +131,3 @@ class Command:
                     anyio.notify_closing(fd)
             self._child.poll()
             self.cleanup.close()
-
-    def _kill_strays(self) -> None:
-        """Kill the descendants that left the process group. Only processes younger than the command are read."""
-        with suppress(OSError):
-            first, last = self._child.pid, int(Path("/proc/loadavg").read_bytes().split()[-1])
-            for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-                if pid > first or last < first:
-                    with suppress(OSError), open(f"/proc/{pid}/environ", "rb", buffering=0) as environment:
-                        if b"DSH_COMMAND=" + self._mark in environment.read():
-                            os.kill(pid, signal.SIGKILL)

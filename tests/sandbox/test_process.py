@@ -96,3 +96,14 @@ async def test_what_cannot_be_started_says_why(setting, workspace, script, folde
     async with guards(setting[0], mode=setting[1]) as tree:
         with pytest.raises(SandboxError, match=cause):
             await run(tree, script, workspace / folder)
+
+
+async def test_closing_kills_a_descendant_that_is_always_starting_another_program(setting, workspace, hear):
+    (workspace / "again").write_text("exec sh ./again\n")
+    async with guards(setting[0], mode=setting[1]) as tree:
+        for _ in range(5):
+            process = await start(tree, "exec 5>alive; setsid sh -c 'echo up >&5; exec sh ./again' & wait", workspace)
+            while not await hear():
+                await anyio.sleep(0.001)  # the last round's end of file shows until this one opens the FIFO
+            await process.aclose()
+            assert await hear() == b""
