@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 
+from ._repeats import said_once, without_repeated_calls
 from ._valid import encodable
 from .seam import Block, BlockEnd, BlockStart, Json, LlmError, Reasoning, Text, ToolCall
 
@@ -48,12 +49,12 @@ class Assembler:
         """The blocks so far, in the order they began. One with neither text nor replay state is left out."""
         blocks: list[Block] = []
         for draft in self._drafts.values():
-            start, text = draft.start, encodable("".join(draft.parts))
+            start = draft.start
             if start.kind == "tool-call":
-                blocks.append(ToolCall(start.id, start.name, text if text.strip() else "{}", draft.replay))
-            elif text or draft.replay:
+                blocks.append(ToolCall(start.id, start.name, said_once(draft.parts), draft.replay))
+            elif (text := encodable("".join(draft.parts))) or draft.replay:
                 blocks.append((Text if start.kind == "text" else Reasoning)(text, draft.replay))
-        return tuple(blocks)
+        return without_repeated_calls(blocks)
 
 
 def unstarted(index: int) -> LlmError:

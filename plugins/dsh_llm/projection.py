@@ -34,6 +34,8 @@ from .seam import (
 
 _UNANSWERED = (Text("Error: this call was interrupted and has no result. It may have run in part."),)
 _NO_OUTPUT = (Text("(no output)"),)
+_TAKEN_EVERYWHERE = r"[A-Za-z0-9]{9}"
+"""Mistral's rule for call ids, the strictest. A gateway or a chat template may apply it without our knowing."""
 _NO_VISION = Text("[An image is left out here, because this model cannot see images.]")
 
 
@@ -125,7 +127,8 @@ def _answer(
     for block in message.content:
         if isinstance(block, ToolCall):
             if not message.is_error:
-                id = _unique(block.id, taken, bool(block.id.isascii() and re.fullmatch(model.call_id, block.id)))
+                legal = model.call_id if own or not message.provider else _TAKEN_EVERYWHERE
+                id = _unique(block.id, taken, bool(block.id.isascii() and re.fullmatch(legal, block.id)))
                 blocks.append(_call(block, id, own))
                 answers.append(_result(results[len(answers)], id, model))
         elif isinstance(block, Text):

@@ -40,6 +40,8 @@ from .seam import (
 )
 
 _DELTAS = frozenset({TextDelta, ReasoningDelta, ToolCallDelta})
+_MAX_ANSWER = 16_000_000
+"""Characters. That is many times any model's output limit, so only a server that has gone wrong reaches it."""
 
 
 @plugin(provides=[LLM])
@@ -161,13 +163,17 @@ class Call:
         request, assembler = call.request, Assembler()
         self._answering, self._usage = request, Usage()
         parts, usage, finish = assembler.parts, self._usage, None
+        room = _MAX_ANSWER
         try:
             route = call.gen.contributions(ROUTES)[request.provider]
             async with aclosing(route.stream(project(request, call.model), call.model, call.gen)) as chunks:
                 async for chunk in chunks:
                     if type(chunk) in _DELTAS:
+                        text = chunk.text  # type: ignore[union-attr]
+                        if (room := room - len(text)) < 0:
+                            raise _too_large()
                         try:
-                            parts[chunk.index].append(chunk.text)  # type: ignore[union-attr]
+                            parts[chunk.index].append(text)  # type: ignore[union-attr]
                         except KeyError as error:
                             raise unstarted(error.args[0]) from None
                     elif isinstance(chunk, Usage):
@@ -200,7 +206,7 @@ def _checked(finish: Finish | None, blocks: tuple[Block, ...]) -> Finish:
     calls = [block for block in blocks if isinstance(block, ToolCall)]
     for call in calls:
         if not call.name:
-            raise LlmError("MALFORMED_RESPONSE", "The model made a tool call that names no tool.")
+            raise LlmError("MALFORMED_RESPONSE", "The model made a tool call that names no tool.", retryable=True)
         if fault := json_fault(call.arguments):
             raise LlmError("MALFORMED_RESPONSE", f"The model's arguments for {call.name!r} are not JSON: {fault}.")
     if not calls and not any(block.text for block in blocks if isinstance(block, Text | Reasoning)):
@@ -210,6 +216,11 @@ def _checked(finish: Finish | None, blocks: tuple[Block, ...]) -> Finish:
 
 def _cut() -> LlmError:
     return LlmError("TRANSPORT", "The stream ended before the answer was finished.")
+
+
+def _too_large() -> LlmError:
+    message = f"The answer passed {_MAX_ANSWER:,} characters, and was stopped. Give the model a maxTokens."
+    return LlmError("RESPONSE_TOO_LARGE", message, retryable=False)
 
 
 def _coded(error: Exception, culprit: str) -> LlmError:

@@ -15,6 +15,7 @@ from .calls import (
     Retry,
     Route,
     Stream,
+    probe_model,
 )
 from .chunks import (
     BlockEnd,
@@ -83,4 +84,5 @@ __all__ = [
     "ToolRemoval",
     "ToolSpec",
     "Usage",
+    "probe_model",
 ]

@@ -156,3 +156,12 @@ ROUTES = Point[Route]("llm/routes")
 STREAM = Waterfall[Stream, PreparedCall]("llm/stream")
 """A listener takes `(call, next)` and returns a stream. `next(other)` sends another prepared call instead."""
 RETRY = Event[Retry]("llm/retry")
+
+
+async def probe_model(gen: Generation, provider: str, model: str) -> None:
+    """Let a route ask its server about a model. Await this before `prepare` if you rely on the context window.
+
+    A route takes part by having `async def probe(gen, model)`, which does not raise.
+    """
+    if probe := getattr(gen.contributions(ROUTES).get(provider), "probe", None):
+        await probe(gen, model)

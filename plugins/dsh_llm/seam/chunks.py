@@ -21,12 +21,15 @@ class LlmError(Exception):
         status: int | None = None,
         request_id: str | None = None,
         retry_after: float | None = None,
+        retryable: bool | None = None,
     ) -> None:
         super().__init__(message)
         self.code = code
         self.status = status
         self.request_id = request_id
         self.retry_after = retry_after
+        self.retryable = retryable
+        """Whether the same request may succeed next time, where that is known. With `None` the code decides."""
 
 
 # Chunks are made once per token, so they are not frozen: that would triple their cost.

@@ -7,10 +7,13 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from .chunks import Usage
+from .chunks import LlmError, Usage
 from .messages import Json
 
 Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+_LONGEST_WAIT = 60
+"""Seconds. A provider that asks for longer, and for more than the policy's longest delay, is not waited for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +48,21 @@ class RetryPolicy(BaseModel, frozen=True, defer_build=True):
         default=("EMPTY_RESPONSE", "RATE_LIMIT", "SERVER", "TIMEOUT", "TRANSPORT"), alias="retryableCodes"
     )
     backoff: Backoff = Field(default_factory=Backoff)
+
+    def delay(self, error: LlmError, attempt: int) -> float | None:
+        """Seconds to wait after this many failed attempts, or `None` to give up."""
+        from random import uniform
+
+        if error.code == "CONTEXT_WINDOW_EXCEEDED":  # only a shorter history helps, and the caller must hear of it
+            return None
+        asked, longest = error.retry_after or 0, self.backoff.max_delay_ms / 1000
+        if self.mode == "normal":
+            retryable = error.code in self.retryable_codes if error.retryable is None else error.retryable
+            if not retryable or attempt > self.max_retries or asked > max(longest, _LONGEST_WAIT):
+                return None
+        doubled = min(longest, self.backoff.initial_delay_ms / 1000 * 2.0 ** min(attempt - 1, 32))
+        jitter = uniform(-self.backoff.jitter_ratio, self.backoff.jitter_ratio)
+        return max(asked, min(longest, doubled * (1 + jitter)))
 
 
 @dataclass(frozen=True, slots=True)
