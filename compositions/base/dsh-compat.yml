@@ -101,13 +101,13 @@
         bundledSkillDir, providerName, watchFollowSymlinks, watchMaxProjects, watchPollIntervalMs,
         watchStabilityThresholdMs, watchUsePolling,
       ]
-      tool-bash: [enableRunInBackground, promoteOnTimeout]
+      tool-bash: [enableRunInBackground]
       tool-fs: [edit, read, readImage, readLimit, readMaxBytes, readMaxLineLength, readStreamMinSize, write]
       tool-fs-search: [
         globMaxResults, graceMs, grepMaxLineBytes, grepMaxMatches, rawOutputMaxBytes, sampleOverCapGlobResults,
         searchMetaMaxBytes, stderrMaxBytes, timeoutMs,
       ]
-      tool-jobs: [completionDelivery, maxConsecutiveWakes, maxWaitTimeoutMs, waitTimeoutMs]
+      tool-jobs: [maxConsecutiveWakes]
       tool-skill: [catalogDescriptionMaxLength]
       tool-subagent: [
         agentOptions, agentPreset, allowedAgentPresets, maxDepth=provider-managed, modelSelectionSettings, provider,

@@ -38,15 +38,24 @@ def checked(text: str) -> str:
     return text
 
 
+def parse(text: str) -> Rule:
+    return Rule(text, *re.findall(_RULE, text)[0])
+
+
+def names(rule: Rule, tool: str) -> bool:
+    return _glob(tool, rule.tool.lower(), fold=True)
+
+
 class Rules:
     def __init__(self, *lists: Sequence[str]) -> None:
-        self._lists = [[Rule(text, *re.findall(_RULE, text)[0]) for text in texts] for texts in lists]
+        self._lists = [[parse(text) for text in texts] for texts in lists]
+
+    def always_denies(self, tool: str) -> bool:
+        return any(rule.pattern in ("", "*") and names(rule, tool) for rule in self._lists[-1])
 
     def judge(self, request: ApprovalRequest, cwd: Path) -> Verdict:
         """The verdict and its reason. Deny comes first, then ask with a pattern, then allow, then plain ask."""
-        allow, ask, deny = (
-            [r for r in rules if _glob(request.tool, r.tool.lower(), fold=True)] for rules in self._lists
-        )
+        allow, ask, deny = ([rule for rule in rules if names(rule, request.tool)] for rules in self._lists)
         if not (allow or ask or deny):
             return "allow", ""
         subject = _subject(request, cwd)
@@ -72,17 +81,29 @@ class Rules:
         return "allow", ""
 
 
+def is_command(request: ApprovalRequest) -> bool:
+    return request.tool == "bash" or request.subject == request.arguments.get("command")
+
+
+def real_path(request: ApprovalRequest, cwd: Path) -> Path | None:
+    """Where the subject leads, if it is a path."""
+    text = request.subject
+    if is_command(request) or not text or "\0" in text or request.arguments.keys().isdisjoint(("file_path", "path")):
+        return None
+    return Path(os.path.realpath(cwd / os.path.expanduser(text)))
+
+
 def _subject(request: ApprovalRequest, cwd: Path) -> Subject:
     text = request.subject
-    if request.tool == "bash" or text == request.arguments.get("command"):
+    if is_command(request):
         from ._shell import Script
 
         script = Script(text)
         forms = [text, *(" ".join(words) for words in script.possible)]
         parts = [[" ".join(words)] for words in script.written] if script.plain else []
         return Subject(forms, parts, script.possible)
-    if text and "\0" not in text and not request.arguments.keys().isdisjoint(("file_path", "path")):
-        real = _spellings(os.path.realpath(cwd / os.path.expanduser(text)), os.path.realpath(cwd))
+    if path := real_path(request, cwd):
+        real = _spellings(str(path), os.path.realpath(cwd))
         return Subject([*real, *_spellings(os.path.normpath(cwd / text), str(cwd))], [real])
     return Subject([text], [[text]])
 

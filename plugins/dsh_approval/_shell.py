@@ -26,7 +26,7 @@ _TAKE_SCRIPTS = _SHELLS | {
 }
 _FIND_ACTIONS = {"-exec", "-execdir", "-ok", "-okdir"}
 _FEEDERS = {"find", "parallel", "xargs"}
-_WRAPPERS = {
+WRAPPERS = {
     *_TAKE_SCRIPTS,
     *_FEEDERS,
     *("alias", "builtin", "busybox", "chroot", "chrt", "command", "coproc", "doas", "exec", "function", "hash"),
@@ -240,14 +240,14 @@ class Script:
             start = next((n + 1 for n, word in enumerate(arguments) if word in _FIND_ACTIONS), len(arguments))
             arguments = arguments[start:]
             self.plain &= not arguments
-        if name not in _WRAPPERS or not arguments:
+        if name not in WRAPPERS or not arguments:
             if name in _SHELLS:
                 self._give_up()
             return
         names = [name, *(word.rpartition("/")[2] for word in arguments if word != ".")]
         fed = next((n + 1 for n, word in enumerate(names) if word in _FEEDERS), 0)
         runs_a_find = any(action in _FIND_ACTIONS and "{}" in word for action, word in pairwise(words))
-        if runs_a_find or (fed and not _WRAPPERS.isdisjoint(names[fed:])):
+        if runs_a_find or (fed and not WRAPPERS.isdisjoint(names[fed:])):
             self._give_up()  # what it is fed may name the program
         if not {"alias", "hash"}.isdisjoint(names) or "eval" in names[1:] or _runs_its_input(words):
             self._give_up()
@@ -276,7 +276,7 @@ def _expands(bare: str) -> bool:
 def _runs_its_input(words: Words) -> bool:
     """Whether a shell among *words* takes its script from somewhere other than a plain file or a plain `-c`."""
     for n, word in enumerate(words):
-        if word.rpartition("/")[2] in _SHELLS and (word != "." or not n or words[n - 1] in _WRAPPERS - _FEEDERS):
+        if word.rpartition("/")[2] in _SHELLS and (word != "." or not n or words[n - 1] in WRAPPERS - _FEEDERS):
             first = "".join(words[n + 1 : n + 2])
             if not re.fullmatch(r"-[a-z]*c[a-z]*", first) and re.search(r"^([-+]|$)|(^|/)(dev|proc)/", first):
                 return True

@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel
 
-from dsh_agent.seam import PROMPT
-from dsh_core import Context, optional, plugin
-from dsh_sessions.seam import Session
+from dsh_agent.seam import AGENT_STATE, PROMPT
+from dsh_core import Context, Generation, optional, plugin
+from dsh_llm.seam import Json, ToolSpec
+from dsh_sandbox.seam import POLICY
+from dsh_sessions.seam import EventType, Fold, Session
+from dsh_tools.seam import OFFER, Caller
 
+from . import _grants
 from ._rules import Rules, checked
-from .seam import APPROVAL, PRESET, Answerer, ApprovalRequest, Decision, Preset
+from .seam import APPROVAL, PRESET, Answerer, ApprovalRequest, Decision, Denial, Preset
 
 _Rules = tuple[Annotated[str, AfterValidator(checked)], ...]
+_ASKED = EventType[Json]("approval/asked")
+_DECIDED = EventType[Json]("approval/decided")
+_GRANTS = Fold(list[Json], rewinds=False)
+"""What the user has allowed for the session. It is their choice, so a rewind leaves it."""
+
+
+@_GRANTS.on(_DECIDED)
+def _remember(grants: list[Json], decision: Json) -> None:
+    if decision.get("outcome") == "allowed-session":
+        grants.append(decision)
 
 
 class Config(BaseModel):
@@ -29,26 +44,38 @@ class Approvals:
         self._never = never
         self._rules = rules
 
-    def notice(self, answerer: Answerer | None) -> str:
-        if self._never or answerer is None:
-            return "Approval is not available: do not set sandbox_permissions, since such a call is rejected."
+    def notice(self, gen: Generation, caller: Caller) -> str:
+        if gen.get(POLICY) is None:
+            return ""
+        if self._never or caller.answerer is None or caller.ceiling == "read-only":
+            return "Approval is not available: a call that sets sandbox_permissions is rejected."
         return (
-            "If the sandbox blocks a needed step, retry with sandbox_permissions and a justification to ask the user."
+            "If the sandbox refuses a needed step, ask the user: retry with a justification, and sandbox_permissions "
+            "set to one more folder's path or, failing that, danger-full-access."
         )
 
-    async def decide(self, request: ApprovalRequest, session: Session, answerer: Answerer | None) -> Decision:
-        verdict, why = self._rules.judge(request, session.info.cwd)
-        call = {"callId": request.call_id, "tool": request.tool}
-        grant = {"sessionId": session.info.id, "subject": request.subject, "escalation": request.escalation}
+    def offer(
+        self, gen: Generation, caller: Caller, specs: Sequence[ToolSpec], next: Callable[..., Sequence[ToolSpec]]
+    ) -> Sequence[ToolSpec]:
+        return next(gen, caller, [spec for spec in specs if not self._rules.always_denies(spec.name)])
 
-        def decided(outcome: str, by: str, refusal: str = "") -> Decision:
-            details = {} if by == "default" else {"why": why, **grant}
-            session.append("approval/decided", {**call, "outcome": outcome, "by": by, **details})
-            return Decision(not refusal, refusal)
+    async def decide(self, request: ApprovalRequest, session: Session, answerer: Answerer | None) -> Decision:
+        cwd, grants = session.info.cwd, _granted(session)
+        verdict, why = self._rules.judge(request, cwd)
+        rule = why if verdict == "ask" else ""
+        call = {"callId": request.call_id, "tool": request.tool}
+
+        def decided(outcome: str, by: str, refusal: str = "", **more: str) -> Decision:
+            details = {} if by == "default" else {"why": why, **_grants.identity(request), **more}
+            _DECIDED.append(session, {**call, "outcome": outcome, "by": by, **details})
+            folders = () if self._never else _grants.opened(_granted(session))
+            return Decision(not refusal, refusal, folders=folders, instead="folder" in more)
 
         if verdict == "deny":
             return decided("rejected", "rule", f"This call is not allowed: {why}. Do not try to get around that.")
-        if request.escalation:
+        if request.opens:
+            why = f"it asks to write in {request.opens}"
+        elif request.escalation:
             why = f"it asks for the {request.escalation} sandbox"
         elif request.reason:
             why = request.reason.rstrip(".")
@@ -58,33 +85,46 @@ class Approvals:
         needs = f"This {request.tool} call needs approval ({why})"
         if self._never:
             return decided("rejected", "policy", f"{needs}, and the approval policy is `never`, so it was rejected.")
-        # Grants are read from the log, so they outlast reloads. A fork copies them, but under another id.
-        granted = {"tool": request.tool, "outcome": "allowed-session", **grant}.items()
-        if any(event.type == "approval/decided" and granted <= event.data.items() for event in session.events):
+        if _grants.covers(grants, request, rule, cwd):
             return decided("allowed", "session")
         if answerer is None:
             refusal = f"{needs}, but approval is unavailable: there is nobody to ask. {self._remedy(request)}"
             _tell_user(refusal)
-            return decided("unavailable", "policy", refusal)
+            retry = " If it may not need that, leave sandbox_permissions out." if request.escalation else ""
+            return decided("unavailable", "policy", refusal + retry)
 
-        session.append("approval/asked", {**call, "why": why, **grant})
+        request = _grants.with_offers(request, cwd)
+        offers = {name: offer for name, offer in (("prefix", request.prefix), ("folder", request.folder)) if offer}
+        _ASKED.append(session, {**call, "why": why, **_grants.identity(request), **offers})
         try:
             answer = await answerer.approve(request)
         except Exception as error:
             return decided("unavailable", "policy", f"{needs}, but approval is unavailable: asking failed ({error}).")
         except BaseException:
-            decided("cancelled", "user")
+            still_open = any(q.call_id == request.call_id for q in AGENT_STATE.of(session).questions.values())
+            if not still_open:  # else the turn is only set aside until the answer comes
+                decided("cancelled", "user")
             raise
+        if isinstance(answer, Denial) and (reason := answer.reason.strip()):
+            return decided("rejected", "user", f"The user rejected this call, and said: {reason}", reason=reason)
         if answer in ("once", "session"):
             return decided(f"allowed-{answer}", "user")
+        if isinstance(answer, str) and answer in offers:
+            return decided("allowed-session", "user", **{answer: offers[answer], "rule": rule})
         return decided("rejected", "user", "The user rejected this call. Do not repeat it.")
 
     def _remedy(self, request: ApprovalRequest) -> str:
+        if request.opens:
+            return "The user can allow it by listing the folder in `writableRoots` on row `sandbox-policy`."
         if mode := request.escalation:
             return f"The user can allow it with --sandbox {mode}, or DSH_PERMISSION_MODE={mode}."
         if request.reason:
             return "The user can allow it from a front end that asks, such as the terminal chat."
         return f"The user can allow it by changing `allow` or `ask` in the config of row `{self._row}`."
+
+
+def _granted(session: Session) -> list[Json]:
+    return [grant for grant in _GRANTS.of(session) if grant.get("sessionId") == session.info.id]
 
 
 def _tell_user(text: str) -> None:
@@ -99,4 +139,6 @@ def approval(ctx: Context, config: Config) -> None:
     never = (config.policy or (ctx.get(PRESET) or Preset()).approval) == "never"
     approvals = Approvals(ctx.id, never, Rules(config.allow, config.ask, config.deny))
     ctx.provide(APPROVAL, approvals)
-    ctx.contribute(PROMPT, "approval", lambda gen, caller: approvals.notice(caller.answerer))
+    ctx.contribute(PROMPT, "approval", approvals.notice)
+    if config.deny:
+        ctx.on(OFFER, approvals.offer)

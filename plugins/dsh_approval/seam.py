@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 from typing import Literal, Protocol
 
 from dsh_core import Service
@@ -11,9 +12,28 @@ from dsh_llm.seam import Json
 from dsh_sandbox.seam import Mode
 from dsh_sessions.seam import Session
 
-__all__ = ["APPROVAL", "PRESET", "Answer", "Answerer", "Approval", "ApprovalRequest", "Decision", "Preset", "Question"]
+__all__ = [
+    "APPROVAL",
+    "PRESET",
+    "Answer",
+    "Answerer",
+    "Approval",
+    "ApprovalRequest",
+    "Decision",
+    "Denial",
+    "Preset",
+    "Question",
+]
 
-Answer = Literal["once", "session", "deny"]
+Answer = Literal["once", "session", "deny", "prefix", "folder"]
+"""`prefix` and `folder` allow, for the session, what the request's field of that name offers."""
+
+
+@dataclass(frozen=True, slots=True)
+class Denial:
+    """`deny`, with the user's reason, which the model is given."""
+
+    reason: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +48,15 @@ class ApprovalRequest:
     """Why the call needs approval whatever the rules say; empty for an ordinary call."""
     escalation: Mode | None = None
     """The looser sandbox mode that the call asks for."""
+    _: KW_ONLY
+    cwd: str = ""
+    """The folder that the call runs in, if that is not the session's."""
+    opens: str = ""
+    """The one more folder that the call asks to write in."""
+    prefix: str = ""
+    """If set, the user may answer `prefix`: commands that start with these words, such as `git push`."""
+    folder: str = ""
+    """If set, the user may answer `folder`: this folder, for the rest of the session."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +70,7 @@ class Question:
 class Answerer(Protocol):
     """The person at a front end. Either method is cancelled if the turn is."""
 
-    async def approve(self, request: ApprovalRequest) -> Answer: ...
+    async def approve(self, request: ApprovalRequest) -> Answer | Denial: ...
 
     async def ask(self, questions: Sequence[Question]) -> Sequence[str] | None:
         """One answer for each question, or `None` if this front end cannot ask."""
@@ -52,6 +81,11 @@ class Decision:
     allowed: bool
     reason: str = ""
     """The model is shown this when the call is refused."""
+    _: KW_ONLY
+    folders: tuple[Path, ...] = ()
+    """The folders that the user has opened for writing in this session."""
+    instead: bool = False
+    """The call runs with those folders, in place of the looser mode that it asked for."""
 
 
 class Approval(Protocol):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import signal
 import socket
@@ -31,6 +32,7 @@ class Command:
     """Implements `Process`. *wrapper* is the sandbox program with its options, and *launch* starts the process.
 
     A *contained* command has a process namespace of its own, which takes every descendant with it.
+    *channel* is our end and its end of what it prints to, by default a new pipe. Both are closed here.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class Command:
         env: Mapping[str, str],
         launch: Callable[[Launch], subprocess.Popen[bytes]] = lambda start: start(),
         contained: bool = False,
+        channel: tuple[int, int] | None = None,
     ) -> None:
         self._contained = contained
         self._mark = os.urandom(12).hex().encode()
@@ -48,12 +51,12 @@ class Command:
         self._code: int | None = None
         self._rest: bytes | None = None
         with ExitStack() as ours, ExitStack() as theirs:
+            self._output, sink = channel or os.pipe()
+            ours.callback(os.close, self._output)
+            theirs.callback(os.close, sink)
             self._line, far = socket.socketpair()
             ours.enter_context(self._line).setblocking(False)
             theirs.enter_context(far)
-            self._output, sink = os.pipe()
-            ours.callback(os.close, self._output)
-            theirs.callback(os.close, sink)
             os.set_blocking(self._output, False)
             self._child = launch(
                 lambda: subprocess.Popen(
@@ -71,6 +74,10 @@ class Command:
                 self._exited = os.pidfd_open(self._child.pid)
                 ours.callback(os.close, self._exited)
             self.cleanup = ours.pop_all()
+
+    @property
+    def closed(self) -> bool:
+        return self._rest is not None
 
     async def start(self, seconds: float) -> None:
         """Let the command run once its sandbox stands. Raises `SandboxError`, with the sandbox's own words, if not."""
@@ -93,9 +100,17 @@ class Command:
             with suppress(anyio.ClosedResourceError, BlockingIOError):
                 await anyio.wait_readable(self._output)
                 if self._rest is None:
-                    return os.read(self._output, 1 << 16)
+                    return self._take(1 << 16)
         rest, self._rest = self._rest, b""
         return rest
+
+    def _take(self, most: int) -> bytes:
+        try:
+            return os.read(self._output, most)
+        except OSError as error:
+            if error.errno == errno.EIO:  # how a terminal says that its last writer has gone
+                return b""
+            raise
 
     async def wait(self) -> int:
         async with self._waiting:
@@ -125,7 +140,7 @@ class Command:
         if self._rest is None:
             self._rest = b""
             with suppress(BlockingIOError):
-                self._rest = os.read(self._output, 1 << 20)
+                self._rest = self._take(1 << 20)
             for fd in (self._output, self._exited):
                 if fd is not None:
                     anyio.notify_closing(fd)

@@ -10,14 +10,19 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from pydantic import BaseModel, PositiveInt
 
 from dsh_core import BEFORE_RELOAD, Context, plugin
 
 from . import _tamper
-from .seam import APPROVE_RELOAD, SANDBOX, Policy, Process, SandboxError
+from .seam import APPROVE_RELOAD, SANDBOX, TERMINALS, Policy, Process, SandboxError, Terminal
+
+if TYPE_CHECKING:
+    from ._process import Command
+
+C = TypeVar("C", bound="Command")
 
 _REMEDIES = {
     "bubblewrap": "Install bubblewrap and allow it user namespaces, or set `backend: landlock` on row `sandbox`",
@@ -43,6 +48,16 @@ class LocalSandbox:
         self._exposed: set[Path] = set()
 
     async def spawn(self, argv: Sequence[str], policy: Policy, cwd: Path, env: Mapping[str, str]) -> Process:
+        from ._process import Command
+
+        return await self._launch(Command, argv, policy, cwd, env)
+
+    async def open(self, argv: Sequence[str], policy: Policy, cwd: Path, env: Mapping[str, str]) -> Terminal:
+        from ._terminal import TerminalCommand
+
+        return await self._launch(TerminalCommand, argv, policy, cwd, env)
+
+    async def _launch(self, kind: type[C], argv: Sequence[str], policy: Policy, cwd: Path, env: Mapping[str, str]) -> C:
         if os.name != "posix":
             raise SandboxError("Commands need Linux or macOS. On Windows, run dsh in WSL.")
         if not os.path.isdir(cwd):
@@ -53,7 +68,7 @@ class LocalSandbox:
             env = {**env, "TMPDIR": str(policy.scratch)}
         backend, runner = ("", ()) if policy.mode == "danger-full-access" else self._choose(policy)
         try:
-            return await self._start(backend, runner, argv, policy, cwd.resolve(), env)
+            return await self._start(kind, backend, runner, argv, policy, cwd.resolve(), env)
         except (OSError, SandboxError) as error:
             if not backend or getattr(error, "errno", None) == errno.E2BIG:
                 raise SandboxError(f"The command could not be started: {error}") from None
@@ -65,15 +80,14 @@ class LocalSandbox:
 
     async def _start(
         self,
+        kind: type[C],
         backend: str,
         runner: Sequence[str],
         argv: Sequence[str],
         policy: Policy,
         cwd: Path,
         env: Mapping[str, str],
-    ) -> Process:
-        from ._process import Command
-
+    ) -> C:
         if backend == "bubblewrap" and not runner:
             raise SandboxError("bwrap is not on PATH")
         with ExitStack() as stack:
@@ -82,10 +96,10 @@ class LocalSandbox:
                 from . import _landlock
 
                 self._warn_of(_landlock.unhidden(policy))
-                command = Command((), argv, cwd, env, partial(_landlock.launch, policy))
+                command = kind((), argv, cwd, env, partial(_landlock.launch, policy))
             else:
                 wrapper = [*runner, *_options(backend, policy, cwd)]
-                command = Command(wrapper, argv, cwd, env, contained=backend == "bubblewrap")
+                command = kind(wrapper, argv, cwd, env, contained=backend == "bubblewrap")
             command.cleanup.push(stack.pop_all())
         await command.start(self._config.probeTimeoutMs / 1000)
         return command
@@ -160,10 +174,12 @@ def _options(backend: str, policy: Policy, cwd: Path) -> list[str]:
     return []
 
 
-@plugin(provides=[SANDBOX], config=Config)
+@plugin(provides=[SANDBOX, TERMINALS], config=Config)
 async def local(ctx: Context, config: Config) -> None:
     """Confine commands with bubblewrap, Landlock or Seatbelt."""
     ledger = await ctx.keep("sandbox/ledger", _tamper.Ledger)
-    ctx.provide(SANDBOX, LocalSandbox(ctx, config, ledger))
+    sandbox = LocalSandbox(ctx, config, ledger)
+    ctx.provide(SANDBOX, sandbox)
+    ctx.provide(TERMINALS, sandbox)
     ctx.on(BEFORE_RELOAD, partial(_tamper.veto, ledger))
     ctx.on(APPROVE_RELOAD, partial(_tamper.approve, ledger))

@@ -3,21 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
-from dsh_core import Event, Generation, Service
+from dsh_core import Event, Generation, Point, Service
 
-__all__ = ["APPROVE_RELOAD", "POLICY", "SANDBOX", "Mode", "Policies", "Policy", "Process", "Sandbox", "SandboxError"]
+__all__ = [
+    "APPROVE_RELOAD",
+    "GUARDED",
+    "POLICY",
+    "SANDBOX",
+    "TERMINALS",
+    "Mode",
+    "Policies",
+    "Policy",
+    "Process",
+    "Sandbox",
+    "SandboxError",
+    "Terminal",
+    "Terminals",
+]
 
 Mode = Literal["read-only", "workspace-write", "danger-full-access"]
 MODES: tuple[Mode, ...] = ("read-only", "workspace-write", "danger-full-access")
 """From the tightest to the loosest."""
+DOTENV_REMEDY = "The user can open the project's .env to tools with `projectEnv: false` on row `credentials`."
 
 
 class SandboxError(Exception):
     """The policy forbids it, or the sandbox could not start. Nothing was done; the text says why."""
+
+    needs: Path | None = None
+    """The path that the user could open for writing, so that it would go through."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +52,15 @@ class Policy:
     """Files that hold secrets: not readable."""
     scratch: Path | None = None
     """The writable folder that commands get as `$TMPDIR`."""
+    _: KW_ONLY
+    guarded: tuple[Path, ...] = ()
+    """What later runs outside the sandbox, such as Git's hooks: not writable unless the user opens that very path."""
+    checkouts: tuple[Path, ...] = ()
+    """The Git checkouts that the workspace belongs to, which must stay readable wherever they are."""
+    sockets: tuple[Path, ...] = ()
+    """The Unix sockets outside the writable folders that commands may connect to, or folders of them."""
+    stated: tuple[Path, ...] = ()
+    """Those of `protected` and `hidden` that the user's own settings name."""
 
     def for_reading(self, path: Path) -> Path:
         """*path* with links and `..` resolved. Raises `SandboxError` if it may not be read."""
@@ -43,7 +70,8 @@ class Policy:
             raise SandboxError(f"{str(path)!r} is not a usable path: {error}") from None
         memory = real.parts[1:2] == ("proc",) and real.name in ("environ", "mem", "kcore")
         if memory or any(real.is_relative_to(secret) for secret in self.hidden):
-            raise SandboxError(f"{path} holds credentials, which tools cannot read.")
+            remedy = f" {DOTENV_REMEDY}" if real.name == ".env" and real not in self.stated else ""
+            raise SandboxError(f"{path} holds credentials, which tools cannot read or write.{remedy}")
         return real
 
     def for_writing(self, path: Path) -> Path:
@@ -51,9 +79,18 @@ class Policy:
         real = self.for_reading(path)
         if any(real.is_relative_to(own) for own in self.protected):
             raise SandboxError(f"{path} is part of the running harness, which tools cannot change.")
+        if guard := next((guard for guard in self.guarded if real.is_relative_to(guard)), None):
+            raise _refusal(f"The sandbox keeps {path} read-only, since it is later run or obeyed outside it.", guard)
         if self.mode != "danger-full-access" and not any(real.is_relative_to(r) for r in self.writable):
-            raise SandboxError(f"The {self.mode} sandbox does not allow writing to {path}.")
+            folder = real if real.is_dir() else real.parent
+            raise _refusal(f"The {self.mode} sandbox does not allow writing to {path}.", folder)
         return real
+
+
+def _refusal(text: str, needs: Path) -> SandboxError:
+    error = SandboxError(text)
+    error.needs = needs
+    return error
 
 
 class Policies(Protocol):
@@ -79,7 +116,25 @@ class Sandbox(Protocol):
         """Start *argv* with no input. Raises `SandboxError` rather than run it unconfined."""
 
 
+class Terminal(Process, Protocol):
+    """A confined program on a pseudo-terminal of its own. `read` gives what the terminal would show."""
+
+    async def write(self, data: bytes) -> None:
+        """Type *data*. It waits while the program takes no more. Raises `OSError` once the terminal has closed."""
+
+    def signal(self, number: int) -> None:
+        """Signal the processes in the foreground, as Ctrl-C does."""
+
+
+class Terminals(Protocol):
+    async def open(self, argv: Sequence[str], policy: Policy, cwd: Path, env: Mapping[str, str]) -> Terminal:
+        """Like `Sandbox.spawn`, with a new terminal as the program's input, output and controlling terminal."""
+
+
 POLICY = Service[Policies]("sandbox-policy")
 SANDBOX = Service[Sandbox]("sandbox")
+TERMINALS = Service[Terminals]("sandbox-terminals")
+GUARDED = Point[Sequence[str]]("sandbox/guarded")
+"""Paths within any project that a row later runs or obeys outside the sandbox, such as `.mcp.json`."""
 APPROVE_RELOAD = Event[()]("sandbox/approve-reload")
 """Emit it when the user accepts what commands wrote to the harness's own files. The next reload goes ahead."""

@@ -1,6 +1,8 @@
 """A running command, in the foreground or as a job."""
 
 import asyncio
+import codecs
+from collections.abc import Callable
 from typing import Protocol
 
 import anyio
@@ -9,17 +11,21 @@ from dsh_core import Flag, Service
 from dsh_sandbox.seam import Process
 
 from ._output import Capture
-from .seam import Caller, Invocation
+from .seam import Invocation
 
 _LINGER_SECONDS = 0.2
+Explain = Callable[[str, bool], list[str]]
+"""Notes on what the sandbox had to do with some output, given whether the command failed."""
 
 
 class Command:
-    """Its own task gathers its output, so that it can outlive the call, and the plugin, that started it."""
+    """Implements `Job`. Its own task gathers its output, so it can outlive the call and the row that started it."""
 
-    def __init__(self, text: str, process: Process, output: Capture, seconds: float | None) -> None:
-        self.text = text
+    def __init__(self, label: str, process: Process, output: Capture, seconds: float | None, explain: Explain) -> None:
+        self.explain = explain
+        self.label = label
         self.output = output
+        self.on_output: Callable[[str], None] | None = None
         self.done = Flag()
         self.status = "running"
         self.exit_code: int | None = None
@@ -27,8 +33,15 @@ class Command:
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + (seconds or float("inf")))
         self._task = asyncio.create_task(self._run(process, seconds or 0))
 
+    def take_output(self) -> str:
+        text = self.output.take(final=bool(self.done))
+        notes = self.explain(text, bool(self.exit_code)) if text else []
+        return report(text, *notes) if notes else text
+
     async def stop(self, status: str = "killed") -> None:
         """End it and its descendants, even if the caller is being cancelled."""
+        if self.done:
+            return
         if self.status == "running":
             self.status = status
         self._scope.cancel()
@@ -55,22 +68,23 @@ class Command:
                 self.done.set()
 
     async def _gather(self, process: Process) -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
         while data := await process.read():
             self.output.add(data)
+            if self.on_output and (text := decoder.decode(data)):
+                self.on_output(text)
             await anyio.lowlevel.checkpoint()
 
 
 class Shell(Protocol):
-    async def start(self, call: Invocation, text: str, workdir: str, ms: float | None, job: bool) -> Command: ...
+    def seconds(self, ms: float | None) -> float:
+        """How long a call may wait for its command, if it asks for *ms*."""
+
+    async def start(self, call: Invocation, text: str, workdir: str, seconds: float | None) -> Command:
+        """Start a command, which is killed after *seconds* if they are given."""
 
 
 SHELL = Service[Shell]("shell")
-
-
-def jobs_of(caller: Caller) -> dict[str, Command]:
-    """An agent's background jobs, by id."""
-    jobs: dict[str, Command] = caller.state.setdefault("tool-jobs", {})
-    return jobs
 
 
 def report(text: str, *notes: str) -> str:

@@ -26,7 +26,7 @@ class Asked(TypedDict):
 @plugin
 def ask(ctx: Context) -> None:
     """The `ask_user_question` tool."""
-    add_tool(ctx, ask_user_question, kind="think")
+    add_tool(ctx, ask_user_question, kind="think", resumable=True)
 
 
 async def ask_user_question(call: Invocation, questions: list[Asked]) -> dict[str, str]:

@@ -1,9 +1,13 @@
 """The way from a model's call to its result: parse, rewrite, approve, run, post-process."""
 
+import asyncio
 import logging
+import math
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 import anyio
@@ -12,46 +16,91 @@ from pydantic_core import from_json
 from dsh_approval.seam import APPROVAL, ApprovalRequest
 from dsh_core import Context, Generation, plugin
 from dsh_llm.seam import Json, Text, ToolCall
-from dsh_sandbox.seam import MODES, Mode, SandboxError
+from dsh_sandbox.seam import SandboxError
 from dsh_sessions.seam import SessionError
 
-from .seam import EXECUTE, PIPELINE, POST_EXECUTE, PRE_EXECUTE, TOOLS, Caller, Invocation, Tool, ToolError, ToolResult
+from . import _access
+from ._config import Settings
+from .seam import (
+    EXECUTE,
+    OFFER,
+    OVERRIDES,
+    PIPELINE,
+    POST_EXECUTE,
+    PRE_EXECUTE,
+    TOOLS,
+    Caller,
+    Invocation,
+    Tool,
+    ToolError,
+    ToolResult,
+)
+from .seam.refusals import way_on
 
 T = TypeVar("T")
 
 
-@plugin(provides=[PIPELINE])
-def pipeline(ctx: Context) -> None:
+class Config(Settings):
+    hide: tuple[str, ...] = ()
+    """Tools that are neither offered nor callable, while the others of their row stay."""
+
+
+@plugin(provides=[PIPELINE], config=Config)
+def pipeline(ctx: Context, config: Config) -> None:
     """Runs the model's tool calls."""
-    ctx.provide(PIPELINE, _Pipeline())
+    ctx.provide(PIPELINE, _Pipeline(frozenset(config.hide)))
+    ctx.on(OFFER, _access.drop_useless_parameters)
+
+
+class _Denied(ToolError):
+    """A rule, the policy or the user said no."""
 
 
 class _Pipeline:
+    def __init__(self, hidden: frozenset[str]) -> None:
+        self._hidden = hidden
+
     def available(self, gen: Generation, caller: Caller) -> Mapping[str, Tool]:
+        of_rows = {**gen.contributions(TOOLS), **gen.contributions(OVERRIDES)}
+        allowed = {
+            name: tool
+            for name, tool in of_rows.items()
+            if name not in self._hidden and (caller.tools is None or name in caller.tools)
+        }
         return {
             name: tool
-            for name, tool in gen.contributions(TOOLS).items()
-            if (caller.tools is None or name in caller.tools) and (tool.offered is None or tool.offered(gen, caller))
+            for name, tool in {**allowed, **caller.own_tools}.items()
+            if tool.offered is None or tool.offered(gen, caller)
         }
 
     async def execute(self, gen: Generation, call: ToolCall, caller: Caller) -> ToolResult:
-        if caller.cancel:
-            return ToolResult.error("Cancelled before it started.")
-        result = ToolResult.error("Cancelled. It may have partly run.")
-        async with anyio.create_task_group() as tasks:
-
-            async def watch() -> None:
+        run = _Run(self)
+        if not caller.cancel:
+            # In a task of its own, so that whatever a tool does to its task leaves the turn's alone.
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(run.to_result, gen, call, caller, tasks.cancel_scope)
                 await caller.cancel.wait()
                 tasks.cancel_scope.cancel()
-
-            tasks.start_soon(watch)
-            try:
-                result = await self._process(Invocation(call.id, call.name, _parse(call), caller, gen))
-            except (Exception, SystemExit) as error:
-                result = _failure(call.name, error)
-            tasks.cancel_scope.cancel()
+        result = run.result
         content = tuple(Text(_encodable(b.text)) if isinstance(b, Text) else b for b in result.content)
-        return ToolResult(content or (Text("(no output)"),), result.is_error, _encodable(result.meta))
+        return ToolResult(
+            content or (Text("(no output)"),), result.is_error, _encodable(result.meta), value=result.value
+        )
+
+
+class _Run:
+    """One call on its way. `result` is at all times what to report if it goes no further."""
+
+    def __init__(self, pipeline: _Pipeline) -> None:
+        self._pipeline = pipeline
+        self.result = _unfinished("Cancelled before it started.", "not-started")
+
+    async def to_result(self, gen: Generation, call: ToolCall, caller: Caller, scope: anyio.CancelScope) -> None:
+        try:
+            self.result = await self._process(Invocation(call.id, call.name, _parse(call), caller, gen))
+        except BaseException as error:
+            self.result = _failure(call.name, error)
+        scope.cancel()
 
     async def _process(self, asked: Invocation) -> ToolResult:
         async def pass_call(call: Invocation) -> Invocation:
@@ -62,42 +111,69 @@ class _Pipeline:
 
         async def run(call: Invocation) -> ToolResult:
             call = call if call is admitted else await self._admit(call)
-            return await self._find(call).run(call)
+            tool = self._find(call)
+            try:
+                return await tool.run(call)
+            except SandboxError as error:
+                if error.needs and tool.escalates:
+                    raise SandboxError(f"{error} {way_on(call.caller, call.policy(), error.needs)}") from None
+                raise
 
         gen = asked.gen
         self._find(asked)
         rewritten = await gen.waterfall(PRE_EXECUTE, asked, inner=pass_call)
         admitted = await self._admit(_expect(rewritten, Invocation, f"A listener of {PRE_EXECUTE}"))
+        self.result = _unfinished("Cancelled. It may have partly run.", "cancelled")
         try:
             result = await gen.waterfall(EXECUTE, admitted, inner=run)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             result = _failure(admitted.name, error)
         result = await gen.waterfall(POST_EXECUTE, admitted, result, inner=pass_result)
         return _expect(result, ToolResult, f"A listener of {POST_EXECUTE}")
 
     def _find(self, call: Invocation) -> Tool:
-        tools = self.available(call.gen, call.caller)
+        tools = self._pipeline.available(call.gen, call.caller)
         if call.name not in tools:
             raise ToolError(f"There is no tool {call.name!r}. The tools are: {', '.join(tools) or 'none'}.")
         return tools[call.name]
 
     async def _admit(self, call: Invocation) -> Invocation:
         """*call* with the access that it was granted. Raises `ToolError` if it may not run."""
-        tool, caller, call = self._find(call), call.caller, replace(call, escalation=None)
+        tool, caller = self._find(call), call.caller
+        call = replace(call, escalation=None, folders=())
         if tool.check:
             tool.check(call.arguments)
         approval = call.gen.get(APPROVAL)
+        if approval is None and call.name in caller.own_tools and not tool.confirm:
+            return call  # the program that brought the tool is the only authority there is
         if approval is None:
             raise ToolError("No row decides on tool calls, so none can run. Enable the row 'approval'.")
-        escalation = _escalation(call) if tool.escalates else None
-        subject = _encodable(tool.subject(call)) if tool.subject else ""
-        reason = str(call.arguments["justification"]) if escalation else ""
-        session = caller.session
-        request = ApprovalRequest(session.info.id, call.call_id, call.name, call.arguments, subject, reason, escalation)
-        decision = await approval.decide(request, session, caller.answerer)
+        wish = _access.wished_for(call) if tool.escalates else _access.NOTHING
+        request = ApprovalRequest(
+            caller.session.info.id,
+            call.call_id,
+            call.name,
+            call.arguments,
+            _encodable(tool.subject(call)) if tool.subject else "",
+            " ".join(filter(None, (tool.confirm, wish.reason))),
+            wish.mode,
+            cwd=_encodable(_elsewhere(call)),
+            opens="" if tool.confirm else str(wish.folder or ""),  # a folder that is open already confirms nothing
+        )
+        decision = await approval.decide(request, caller.session, caller.answerer)
         if not decision.allowed:
-            raise ToolError(decision.reason or "The call was not approved.")
-        return replace(call, escalation=escalation)
+            raise _Denied(decision.reason or "The call was not approved.")
+        folders = (*decision.folders, wish.folder) if wish.folder else decision.folders
+        return replace(call, escalation=None if decision.instead else wish.mode, folders=folders)
+
+
+def _elsewhere(call: Invocation) -> str:
+    """The real folder that *call* runs in, or nothing if that is its agent's."""
+    workdir = call.arguments.get("workdir")
+    if not (workdir or call.directory):
+        return ""
+    real = os.path.realpath(call.path(workdir) if isinstance(workdir, str) else call.cwd)
+    return "" if Path(real) == call.caller.cwd.resolve() else real
 
 
 def _parse(call: ToolCall) -> Json:
@@ -110,20 +186,8 @@ def _parse(call: ToolCall) -> Json:
     return arguments
 
 
-def _escalation(call: Invocation) -> Mode | None:
-    """The mode that *call* asks for, if that is looser than the one it has."""
-    wanted: Mode | None = call.arguments.get("sandbox_permissions")
-    if not wanted:
-        return None
-    if wanted not in MODES:
-        raise ToolError(f"sandbox_permissions must be {' or '.join(MODES[1:])}.")
-    if MODES.index(wanted) <= MODES.index(call.policy().mode):
-        return None
-    if (ceiling := call.caller.ceiling) and MODES.index(wanted) > MODES.index(ceiling):
-        raise ToolError(f"This agent can have no more than {ceiling} access, so it cannot ask for {wanted}.")
-    if not str(call.arguments.get("justification") or "").strip():
-        raise ToolError("sandbox_permissions needs a justification: one sentence that tells the user why.")
-    return wanted
+def _unfinished(text: str, outcome: str) -> ToolResult:
+    return replace(ToolResult.error(text), meta={"outcome": outcome})
 
 
 def _expect(value: object, kind: type[T], source: str) -> T:
@@ -135,8 +199,14 @@ def _expect(value: object, kind: type[T], source: str) -> T:
 
 
 def _failure(name: str, error: BaseException) -> ToolResult:
+    """*error* as a result. It is raised again if it is an interrupt, or a cancel that came from outside the tool."""
+    cancelled = isinstance(error, asyncio.CancelledError) and anyio.current_effective_deadline() == -math.inf
+    if cancelled or isinstance(error, KeyboardInterrupt | GeneratorExit):
+        raise error
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    if isinstance(error, _Denied):
+        return _unfinished(str(error), "denied")
     if isinstance(error, ToolError | SandboxError | SessionError):
         return ToolResult.error(str(error))
     if isinstance(error, OSError) and error.filename:

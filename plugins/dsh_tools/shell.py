@@ -1,23 +1,28 @@
 """The `bash` tool, and the row that starts its commands in the sandbox."""
 
 import logging
+import re
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import anyio
 from pydantic import Field
 
+from dsh_agent.seam import progress
 from dsh_core import Context, plugin
 from dsh_credentials.seam import child_environment
 from dsh_sandbox.seam import SANDBOX, SandboxError
 
-from ._command import SHELL, Command, jobs_of, report
+from ._command import SHELL, Command, report
 from ._config import Settings
 from ._output import Capture, room
-from .seam import PIPELINE, SPILL, Invocation, ToolError, ToolResult, add_tool
+from .seam import JOBS, PIPELINE, SPILL, Invocation, Jobs, ToolError, ToolResult, add_tool, sandbox_notes
 
-_MAX_JOBS = 32
 _MAX_COMMAND_BYTES = 128_000  # Linux refuses a longer argument
 _UNATTENDED = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
+_LEFT_BEHIND = "whatever it left running was killed; to keep a process, use run_in_background, without &"
 
 
 class Config(Settings):
@@ -27,31 +32,39 @@ class Config(Settings):
     cwd: str = ""
 
 
+class ToolConfig(Settings):
+    promote_on_timeout: bool = True
+    """Whether a command that outlasts the default limit becomes a job, rather than being killed."""
+
+
 class _Bash:
     def __init__(self, config: Config, cwd: str) -> None:
         self._config = config
         self._cwd = cwd
         self._told = ""
 
-    async def start(self, call: Invocation, text: str, workdir: str, ms: float | None, job: bool) -> Command:
-        config, gen = self._config, call.gen
+    def seconds(self, ms: float | None) -> float:
+        return min(ms or self._config.timeout_ms, self._config.max_timeout_ms) / 1000
+
+    async def start(self, call: Invocation, text: str, workdir: str, seconds: float | None) -> Command:
+        gen = call.gen
         sandbox = gen.get(SANDBOX)
         if sandbox is None:
             raise ToolError("There is no sandbox, so the command did not run. Enable the row 'sandbox'.")
-        cwd = call.path(workdir or self._cwd)
+        cwd = call.path(workdir or ("" if call.directory else self._cwd))
         if not cwd.is_dir():
-            raise ToolError(f"The working folder {cwd} does not exist.")
-        limit = ms if job else min(ms or config.timeout_ms, config.max_timeout_ms)
-        output = Capture(room(gen, config.max_output_bytes), gen.get(SPILL))
-        env = child_environment(gen) | _UNATTENDED
+            raise ToolError(f"The working folder {cwd} does not exist. Leave workdir out to run in {call.cwd}.")
+        output = Capture(room(gen, self._config.max_output_bytes), gen.get(SPILL))
+        env = child_environment(gen) | _UNATTENDED | {"DSH_SESSION_ID": call.caller.session.info.id}
+        policy = call.policy()
         try:
-            process = await sandbox.spawn(["bash", "-c", text], call.policy(), cwd, env)
+            process = await sandbox.spawn(["bash", "-c", text], policy, cwd, env)
         except SandboxError as error:
             if str(error) != self._told:  # only the user can mend it, and a front end may not show tool results
                 self._told = str(error)
                 logging.getLogger("dsh").warning("%s", error)
             raise
-        return Command(text, process, output, limit and limit / 1000)
+        return Command(text, process, output, seconds, partial(sandbox_notes, call.caller, policy, cwd, env, text))
 
 
 @plugin(provides=[SHELL], config=Config)
@@ -60,47 +73,98 @@ def executor(ctx: Context, config: Config) -> None:
     ctx.provide(SHELL, _Bash(config, config.cwd and str(ctx.path(config.cwd, "cwd"))))
 
 
-@plugin
-def shell(ctx: Context) -> None:
+@plugin(config=ToolConfig)
+def shell(ctx: Context, config: ToolConfig) -> None:
     """The `bash` tool."""
-    add_tool(ctx, bash, kind="execute", subject="command", escalates=True)
+
+    async def bash(
+        call: Invocation,
+        command: str,
+        description: Annotated[str, "What it does, in a few words"] = "",
+        timeoutMs: Annotated[float | None, "Kill it after this. By default it becomes a job after 60000"] = None,
+        workdir: str = "",
+        run_in_background: Annotated[bool, "Return a job id at once; for servers"] = False,
+    ) -> ToolResult:
+        """Run a command in a fresh, sandboxed bash with no input. Whatever it leaves running is killed."""
+        if "\0" in command or len(command.encode()) > _MAX_COMMAND_BYTES:
+            raise ToolError(
+                f"A command holds at most {_MAX_COMMAND_BYTES} bytes, and no NUL. Write a script and run that."
+            )
+        if timeoutMs is not None and timeoutMs < 0:
+            raise ToolError("timeoutMs must be above 0.")
+        runner = call.gen.get(SHELL)
+        if runner is None:
+            raise ToolError("There is no shell, so the command did not run. Enable the row 'bash-sandbox'.")
+        if run_in_background:
+            jobs = _room_for_job(call)
+            running = await runner.start(call, command, workdir, timeoutMs and timeoutMs / 1000)
+            job_id = jobs.add(call.caller, running, "bash")
+            return _as_job(job_id, f"Started job {job_id}. Read it with job_output.")
+
+        seconds = runner.seconds(timeoutMs)
+        running = await runner.start(call, command, workdir, None)
+        await _attend(call, running, seconds)
+        if running.status == "running" and config.promote_on_timeout and not timeoutMs:
+            with suppress(ToolError):
+                return _promote(call, running, seconds)
+        await running.stop(f"timed out after {seconds * 1000:.0f} ms")
+        return _result(running)
+
+    returns = "{output: str, exit_code: int | None, job_id: str | None}"
+    add_tool(ctx, bash, kind="execute", subject="command", escalates=True, returns=returns)
 
 
-async def bash(
-    call: Invocation,
-    command: str,
-    description: Annotated[str, "What it does, in a few words"] = "",
-    timeoutMs: float | None = None,
-    workdir: str = "",
-    run_in_background: Annotated[bool, "Return a job id at once; for servers and long work"] = False,
-) -> ToolResult:
-    """Run a command in a fresh, sandboxed bash with no input. Whatever it leaves running is killed."""
-    if "\0" in command or len(command.encode()) > _MAX_COMMAND_BYTES:
-        raise ToolError(f"A command holds at most {_MAX_COMMAND_BYTES} bytes, and no NUL. Write a script and run that.")
-    if timeoutMs is not None and timeoutMs <= 0:
-        raise ToolError("timeoutMs must be above 0.")
-    runner, caller, jobs = call.gen.get(SHELL), call.caller, jobs_of(call.caller)
-    if runner is None:
-        raise ToolError("There is no shell, so the command did not run. Enable the row 'bash-sandbox'.")
-    if run_in_background and "job_output" not in call.gen[PIPELINE].available(call.gen, caller):
+def _room_for_job(call: Invocation) -> Jobs:
+    jobs = call.gen.get(JOBS)
+    if jobs is None or "job_output" not in call.gen[PIPELINE].available(call.gen, call.caller):
         raise ToolError("This agent has no job tools, so it cannot run a command in the background.")
-    if run_in_background and sum(not job.done for job in jobs.values()) >= _MAX_JOBS:
-        raise ToolError(f"{_MAX_JOBS} jobs are running already. End one with job_kill.")
+    jobs.check_room(call.caller)
+    return jobs
 
-    running = await runner.start(call, command, workdir, timeoutMs, run_in_background)
-    if run_in_background:
-        jobs[id := f"bash-{len(jobs) + 1}"] = running
-        caller.resources.push_async_callback(running.stop)
-        return ToolResult.of(f"Started job {id}. Read it with job_output.", {"jobId": id})
+
+async def _attend(call: Invocation, running: Command, seconds: float) -> None:
+    """Show the user what the command prints, until it ends, *seconds* pass or the call is cancelled."""
+    running.on_output = partial(progress, call)
     try:
-        await running.done.wait()
+        with anyio.move_on_after(seconds):
+            await running.done.wait()
+        if running.status != "running":  # its last output may still be on the way
+            await running.done.wait()
     except anyio.get_cancelled_exc_class():
         await running.stop("cancelled")
-        if not caller.cancel:
+        if not call.caller.cancel:
             raise
-    if running.error:
-        raise running.error
-    if running.exit_code is None:
-        raise ToolError(f"The command was stopped. Its output so far:\n{report(running.output.take(), running.status)}")
-    notes = [running.status] if running.exit_code else []
-    return ToolResult.of(report(running.output.take(), *notes), {"exitCode": running.exit_code})
+    finally:
+        running.on_output = None
+
+
+def _promote(call: Invocation, running: Command, seconds: float) -> ToolResult:
+    job_id = _room_for_job(call).add(call.caller, running, "bash")
+    output = running.take_output()
+    note = f"still running after {seconds:g} s, now as job {job_id}; follow it with job_output, or end it with job_kill"
+    return _as_job(job_id, report(output, note), output)
+
+
+def _as_job(job_id: str, text: str, output: str = "") -> ToolResult:
+    return ToolResult.of(text, {"jobId": job_id}, value={"output": output, "exit_code": None, "job_id": job_id})
+
+
+def _result(ended: Command) -> ToolResult:
+    if ended.error:
+        raise ended.error
+    output = ended.output.take()
+    if ended.exit_code is None:
+        stopped = ToolResult.error(f"The command was stopped. Its output so far:\n{report(output, ended.status)}")
+        return replace(stopped, meta={"outcome": "cancelled"}) if ended.status == "cancelled" else stopped
+    notes = [ended.status] if ended.exit_code else []
+    notes += ended.explain(output, bool(ended.exit_code))
+    if _detaches(ended.label):
+        notes.append(_LEFT_BEHIND)
+    value = {"output": output, "exit_code": ended.exit_code, "job_id": None}
+    return ToolResult.of(report(output, *notes), {"exitCode": ended.exit_code}, value=value)
+
+
+def _detaches(command: str) -> bool:
+    """Whether a command line seems to start something that it neither waits for nor ends."""
+    bare = re.sub(r"""\\.|'[^']*'|"[^"]*"|<<(?s:.*)""", " ", command)  # less its quotes and here-documents
+    return bool(re.search(r"(?<![&|<>])&(?![&>])|\bsetsid\b", bare)) and not re.search(r"\b(wait|kill)\b", bare)

@@ -2,6 +2,8 @@
 
 from .calls import (
     EXECUTE,
+    OFFER,
+    OVERRIDES,
     PIPELINE,
     POST_EXECUTE,
     PRE_EXECUTE,
@@ -12,12 +14,19 @@ from .calls import (
     Tool,
     ToolError,
     ToolResult,
+    offered_tools,
 )
 from .functions import add_tool, make_tool
+from .jobs import JOBS, Job, Jobs
+from .refusals import sandbox_notes
 from .services import SPILL, WEB_SEARCH, SearchHit, Spill, WebSearch
+from .threads import in_thread
 
 __all__ = [
     "EXECUTE",
+    "JOBS",
+    "OFFER",
+    "OVERRIDES",
     "PIPELINE",
     "POST_EXECUTE",
     "PRE_EXECUTE",
@@ -26,6 +35,8 @@ __all__ = [
     "WEB_SEARCH",
     "Caller",
     "Invocation",
+    "Job",
+    "Jobs",
     "Pipeline",
     "SearchHit",
     "Spill",
@@ -34,5 +45,8 @@ __all__ = [
     "ToolResult",
     "WebSearch",
     "add_tool",
+    "in_thread",
     "make_tool",
+    "offered_tools",
+    "sandbox_notes",
 ]

@@ -9,25 +9,27 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
 from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired, TypedDict, Union, Unpack, get_args, get_origin
 
-import anyio.to_thread
 from typing_extensions import is_typeddict
 
 from dsh_core import Context, Generation
 from dsh_llm.seam import Image, Json, Text, ToolSpec
 
-from .calls import TOOLS, Caller, Invocation, Kind, Tool, ToolError, ToolResult
+from .calls import OVERRIDES, TOOLS, Caller, Invocation, Kind, Tool, ToolError, ToolResult
+from .threads import in_thread
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
+    from pydantic_core import ErrorDetails
 
 _PLAIN: dict[object, str] = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _ESCALATION = {
-    "sandbox_permissions": {"type": "string", "enum": ["workspace-write", "danger-full-access"]},
-    "justification": {"type": "string", "description": "Why the wider sandbox is needed; shown to the user"},
+    "sandbox_permissions": {"type": "string", "description": "Only after a refusal"},
+    "justification": {"type": "string", "description": "Why; shown to the user"},
 }
 
 
@@ -39,12 +41,20 @@ class _Options(TypedDict, total=False):
     subject: str | Callable[[Invocation], str]
     escalates: bool
     offered: Callable[[Generation, Caller], object]
+    confirm: str
+    resumable: bool
+    returns: str
 
 
-def add_tool(ctx: Context, function: Callable[..., object], **options: Unpack[_Options]) -> Callable[[], None]:
-    """Offer *function* to the model, as `make_tool` describes. Returns what withdraws it."""
+def add_tool(
+    ctx: Context, function: Callable[..., object], *, override: bool = False, **options: Unpack[_Options]
+) -> Callable[[], None]:
+    """Offer *function* to the model, as `make_tool` describes. Returns what withdraws it.
+
+    With *override*, it takes the place of another row's tool of the same name.
+    """
     tool = make_tool(function, **options)
-    return ctx.contribute(TOOLS, tool.spec.name, tool)
+    return ctx.contribute(OVERRIDES if override else TOOLS, tool.spec.name, tool)
 
 
 def make_tool(
@@ -57,6 +67,9 @@ def make_tool(
     subject: str | Callable[[Invocation], str] | None = None,
     escalates: bool = False,
     offered: Callable[[Generation, Caller], object] | None = None,
+    confirm: str = "",
+    resumable: bool = False,
+    returns: str = "",
 ) -> Tool:
     """A tool with *function*'s name, docstring and parameters. `Annotated[int, "text"]` describes a parameter.
 
@@ -72,7 +85,19 @@ def make_tool(
         raise TypeError(f"The tool {name!r} has no parameter {subject!r} to be its subject.")
     spec = ToolSpec(name, description or inspect.cleandoc(function.__doc__ or ""), typed.schema())
     find = (lambda call: str(call.arguments.get(subject) or "")) if isinstance(subject, str) else subject
-    return Tool(spec, typed.run, kind, parallel, find, escalates, typed.check, offered)
+    return Tool(
+        spec,
+        typed.run,
+        kind,
+        parallel,
+        find,
+        escalates,
+        typed.check,
+        offered,
+        confirm=confirm,
+        resumable=resumable,
+        returns=returns,
+    )
 
 
 class _Function:
@@ -133,20 +158,26 @@ class _Function:
     def check(self, arguments: Json) -> dict[str, Any]:
         from pydantic import ValidationError
 
-        # Models write null for an argument that they mean to leave out.
+        # Models write null for an argument that they mean to leave out, and ask any tool for a wider sandbox.
         optional = {key for key, parameter in self.parameters.items() if parameter.default is not parameter.empty}
-        given = {k: v for k, v in arguments.items() if k not in self.extra and not (v is None and k in optional)}
-        try:
-            return self.adapter.validate_python(given)
-        except ValidationError as error:
-            faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10])
+        ignored = self.extra.keys() | (_ESCALATION.keys() - self.parameters.keys())
+        given = {k: v for k, v in arguments.items() if k not in ignored and not (v is None and k in optional)}
+        while True:
+            try:
+                return self.adapter.validate_python(given)
+            except ValidationError as error:
+                errors = error.errors()
+            if (unquoted := _unquote(given, errors)) == given:
+                break
+            given = unquoted
+        faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in errors[:10])
         takes = ", ".join([*self.parameters, *self.extra]) or "nothing"
         raise ToolError(f"Bad arguments for {self.name}. {faults.replace(' keyword only', '')}. It takes: {takes}.")
 
     async def run(self, call: Invocation) -> ToolResult:
         bound = partial(self.function, **self.check(call.arguments), **dict.fromkeys(self.call_names, call))
         is_async = inspect.iscoroutinefunction(self.function)
-        value = bound() if is_async else await anyio.to_thread.run_sync(bound, abandon_on_cancel=True)
+        value = bound() if is_async else await in_thread(call.gen, bound)
         if inspect.isawaitable(value):
             value = await value
         if isinstance(value, ToolResult):
@@ -159,7 +190,29 @@ class _Function:
 
         from pydantic_core import to_jsonable_python
 
-        return ToolResult.of(json.dumps(value, ensure_ascii=False, default=partial(to_jsonable_python, fallback=str)))
+        text = json.dumps(value, ensure_ascii=False, default=partial(to_jsonable_python, fallback=str))
+        return ToolResult.of(text, value=json.loads(text))
+
+
+def _unquote(arguments: dict[str, Any], errors: list[ErrorDetails]) -> dict[str, Any]:
+    """*arguments*, with each refused text that is the JSON of a list or an object replaced by that."""
+    from copy import deepcopy
+
+    from pydantic_core import from_json
+
+    arguments = deepcopy(arguments)
+    for error in errors:
+        text = error["input"]
+        if not (error["type"].endswith("_type") and isinstance(text, str) and text.lstrip()[:1] in ("[", "{")):
+            continue
+        holder: Any = arguments
+        for key in error["loc"]:  # it also names the members of a union, which are no keys
+            with suppress(LookupError, TypeError, ValueError):
+                if holder[key] == text:
+                    holder[key] = from_json(text, allow_inf_nan=False)
+                    break
+                holder = holder[key]
+    return arguments
 
 
 def _plain(hint: Any) -> dict[str, Any] | None:
