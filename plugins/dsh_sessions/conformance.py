@@ -1,19 +1,22 @@
 """What every session store must do, as tests for pytest.
 
 Subclass `StoreConformance` as `TestMyStore`, and give it a `store` fixture that makes an empty store.
+The tests of `attach` and `delete` are skipped for a store that lacks them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import aclosing, closing
 from pathlib import Path
+from typing import cast
 
+import anyio
 import pytest
 
 from dsh_llm.seam import Block, Message, Reasoning, Text, ToolCall
 
-from .seam import LogEvent, Session, SessionError, SessionInfo, Store
+from .seam import Events, FullSession, LogEvent, Session, SessionError, SessionInfo, Sessions, Store, flush
 
 __all__ = ["StoreConformance"]
 
@@ -26,39 +29,47 @@ def log_turn(session: Session, prompt: str, answer: str = "Done.", calls: Sequen
         for id in calls:
             _start(session, turn, id)
             _finish(session, turn, id)
-        session.append("step/end", {"turn": turn, "step": 1})
-        session.append("step/start", {"turn": turn, "step": 2})
+        session.append(Events.STEP_END, {"turn": turn, "step": 1})
+        session.append(Events.STEP_START, {"turn": turn, "step": 2})
     where = {"turn": turn, "step": 2 if calls else 1}
-    session.append("assistant/message", {**where, "message": Message("assistant", (Text(answer),)).to_json()})
-    session.append("step/end", where)
-    session.append("turn/end", {"turn": turn, "reason": {"kind": "completed"}})
+    session.append(Events.ASSISTANT_MESSAGE, {**where, "message": Message("assistant", (Text(answer),)).to_json()})
+    session.append(Events.STEP_END, where)
+    session.append(Events.TURN_END, {"turn": turn, "reason": {"kind": "completed"}})
 
 
 def _begin(session: Session, prompt: str) -> int:
-    turn: int = last.data["turn"] + 1 if (last := session.last("turn/start")) else 1
-    session.append("turn/start", {"turn": turn})
-    session.append("user/message", Message.user(prompt).to_json())
-    session.append("step/start", {"turn": turn, "step": 1})
+    turn: int = last.data["turn"] + 1 if (last := session.last(Events.TURN_START)) else 1
+    session.append(Events.TURN_START, {"turn": turn})
+    session.append(Events.USER_MESSAGE, Message.user(prompt).to_json())
+    session.append(Events.STEP_START, {"turn": turn, "step": 1})
     return turn
 
 
 def _ask(session: Session, turn: int, ids: Sequence[str]) -> None:
     calls = [ToolCall(id, "read", "{}") for id in ids]
     blocks: tuple[Block, ...] = (Reasoning("Look first.", {"signature": "c2ln+/8="}), *calls)
-    session.append("assistant/message", {"turn": turn, "step": 1, "message": Message("assistant", blocks).to_json()})
+    session.append(
+        Events.ASSISTANT_MESSAGE, {"turn": turn, "step": 1, "message": Message("assistant", blocks).to_json()}
+    )
 
 
 def _start(session: Session, turn: int, id: str) -> None:
-    session.append("tool/call", {"turn": turn, "step": 1, "callId": id, "name": "read", "arguments": "{}"})
+    session.append(Events.TOOL_CALL, {"turn": turn, "step": 1, "callId": id, "name": "read", "arguments": "{}"})
 
 
 def _finish(session: Session, turn: int, id: str) -> None:
     result = Message("tool", (Text(f"result of {id}"),), tool_call_id=id)
-    session.append("tool/result", {"turn": turn, "step": 1, "message": result.to_json()})
+    session.append(Events.TOOL_RESULT, {"turn": turn, "step": 1, "message": result.to_json()})
 
 
 def _texts(session: Session) -> list[str]:
     return [message.text for _, message in session.history]
+
+
+def _needs(store: Store, method: str) -> Sessions:
+    if not hasattr(store, method):
+        pytest.skip(f"this store has no {method}")
+    return Sessions(store)
 
 
 @pytest.mark.anyio
@@ -131,7 +142,7 @@ class StoreConformance:
             assert results == [("a", False), ("b", True), ("c", True)]
             b, c, step_end, turn_end = session.events[-4:]
             assert (b.data["error"]["code"], c.data["error"]["code"]) == ("TOOL_OUTCOME_UNKNOWN", "TOOL_NOT_STARTED")
-            assert (step_end.type, turn_end.data["reason"]) == ("step/end", {"kind": "interrupted"})
+            assert (step_end.type, turn_end.data["reason"]) == (Events.STEP_END, {"kind": "interrupted"})
         with closing(await store.open("s", tmp_path)) as again:
             assert list(again.events) == list(session.events)
 
@@ -150,7 +161,7 @@ class StoreConformance:
             log_turn(session, "one", "1")
             log_turn(session, "two", "2")
             older = session.history[0][0], session.history[2][0]
-            session.append("user/message", Message.user("summary", "compact-checkpoint").to_json(), older)
+            session.append(Events.USER_MESSAGE, Message.user("summary", "compact-checkpoint").to_json(), older)
             log_turn(session, "three", "3")
             session.rewind(1)
             log_turn(session, "four", "4")
@@ -177,7 +188,7 @@ class StoreConformance:
         assert list(await store.read("s")) == list(session.events)
 
     async def test_a_session_can_be_added_whole(self, store: Store, tmp_path: Path) -> None:
-        events = [LogEvent("user/message", 7, 1000, Message.user("from afar").to_json())]
+        events = [LogEvent(Events.USER_MESSAGE, 7, 1000, Message.user("from afar").to_json())]
         await store.add(SessionInfo("s", tmp_path, 1000, 1000), events)
         with closing(await store.open("s", tmp_path, create=False)) as session:
             assert (_texts(session), session.info.created) == (["from afar"], 1000)
@@ -190,7 +201,7 @@ class StoreConformance:
         ):
             log_turn(a, "Fix the\nbuild")
             log_turn(b, "hi")
-            b.append("session/title", {"title": "Greetings"})
+            b.append(Events.TITLE, {"title": "Greetings"})
             assert {info.id: info.title for info in await store.list()} == {"a": "Fix the build", "b": "Greetings"}
             assert list(await store.list(tmp_path / "x-y")) == [await store.find("b")]
 
@@ -208,3 +219,62 @@ class StoreConformance:
             stop()
             session.append("ping", {})
         assert heard == ["ping", "pong"]
+
+    async def test_what_was_flushed_can_be_read_while_the_log_is_open(self, store: Store, tmp_path: Path) -> None:
+        with closing(await store.open("s", tmp_path)) as session:
+            log_turn(session, "hi")
+            await flush(session)
+            assert list(await store.read("s")) == list(session.events)
+            assert await Sessions(store).in_use("s")
+        assert not await Sessions(store).in_use("s")
+
+    async def test_attaching_leaves_a_cut_off_turn_open_until_it_is_recovered(
+        self, store: Store, tmp_path: Path
+    ) -> None:
+        sessions = _needs(store, "attach")
+        with closing(await store.open("s", tmp_path)) as first:
+            _begin(first, "hi")
+            first.draft("text", "Half")
+            await flush(first)
+        with closing(await sessions.attach("s", tmp_path, create=False)) as second:
+            assert list(second.events) == list(first.events)
+            cast(FullSession, second).recover()
+            assert _texts(second) == ["hi", "Half"]
+            assert second.events[-1].data["reason"] == {"kind": "interrupted"}
+
+    async def test_a_follower_gets_each_event_once_and_ends_with_the_writer(self, store: Store, tmp_path: Path) -> None:
+        heard: list[LogEvent] = []
+        with closing(await store.open("s", tmp_path)) as session, anyio.fail_after(60):
+            log_turn(session, "one")
+            await flush(session)
+            old = len(session.events)
+            async with aclosing(Sessions(store).follow("s", after=1)) as news:
+                async for item in news:
+                    heard += [item] if isinstance(item, LogEvent) else []
+                    if isinstance(item, LogEvent) and item.seq == old - 1:
+                        log_turn(session, "two")
+                        await flush(session)
+                        session.close()
+        assert heard == list(session.events[2:])
+
+    async def test_sessions_are_found_by_what_was_said_and_by_title(self, store: Store, tmp_path: Path) -> None:
+        sessions = Sessions(store)
+        for id, prompt in ("a", 'Mend the "Straße" gate'), ("b", "Paint the fence"):
+            with closing(await store.open(id, tmp_path)) as session:
+                log_turn(session, prompt, calls=["c"])
+                await flush(session)
+        await sessions.rename("b", " Garden\n work ")
+        wanted = {'"STRASSE" g': ["a"], "garden work": ["b"], "done.": ["a", "b"], "result of": [], "turn/end": []}
+        assert {text: sorted(info.id for info in await sessions.search(text)) for text in wanted} == wanted
+        assert (await sessions.require("b")).title == "Garden work"
+
+    async def test_a_session_is_deleted_with_its_subagents_unless_it_is_open(
+        self, store: Store, tmp_path: Path
+    ) -> None:
+        sessions = _needs(store, "delete")
+        for id, parent in ("child", "s"), ("grandchild", "child"), ("other", None):
+            (await store.open(id, tmp_path, parent=parent)).close()
+        with closing(await store.open("s", tmp_path)), pytest.raises(SessionError, match="open"):
+            await sessions.delete("s")
+        await sessions.delete("s")
+        assert [info.id for info in await store.list()] == ["other"]

@@ -1,22 +1,15 @@
-"""A session's folder: its name, its private files and its lock."""
+"""A session's folder: its name and its private files."""
 
 from __future__ import annotations
 
-import fcntl
 import os
 import re
-from contextlib import suppress
 from io import FileIO
 from pathlib import Path
-from weakref import WeakSet
-
-from .seam import SessionError
 
 LOG = "events.jsonl"
 DRAFT = "draft"
 TITLE = "title"
-
-_locks: WeakSet[FileIO] = WeakSet()
 
 
 def _escape(match: re.Match[str]) -> str:
@@ -66,30 +59,3 @@ def publish(path: Path, data: bytes, *, sync: bool = False) -> None:
     except OSError:
         temporary.unlink(missing_ok=True)
         raise
-
-
-def lock(folder: Path, id: str) -> FileIO:
-    """The right to write in *folder*, until the file is closed or this process ends."""
-    file = private(folder / "lock", "a+")
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        with file:
-            holder = os.pread(file.fileno(), 300, 0).decode(errors="replace") or "another process"
-        raise SessionError(
-            f"Session {id!r} is open in {holder}. Close it there, or work on a copy: `dsh sessions fork`."
-        ) from None
-    _locks.add(file)
-    with suppress(OSError):  # a full disk is reported by the first write that matters
-        file.truncate(0)
-        file.write(f"process {os.getpid()} on {os.uname().nodename}".encode())
-    return file
-
-
-def _leave_locks_to_the_parent() -> None:
-    for file in _locks:
-        file.close()
-
-
-# An exec closes these files, but a bare fork would keep a session locked after its writer had died.
-os.register_at_fork(after_in_child=_leave_locks_to_the_parent)

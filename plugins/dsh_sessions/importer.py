@@ -6,6 +6,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from dsh_llm.seam import Json
 
 from .lines import decode, dump, encode, header_of, parse
-from .seam import LogEvent, SessionError, SessionInfo
+from .seam import Events, LogEvent, SessionError, SessionInfo
 
 MAX_BYTES = 1 << 30
 _ZSTD = b"\x28\xb5\x2f\xfd"
@@ -22,7 +23,8 @@ _DSH_NAME = re.compile(r"session(?:\.v(\d+))?\.jsonl(?:\.zstd)?")
 _MESSAGES = {"system/message", "developer/message", "user/message", "assistant/message", "tool/result"}
 _SAME_IN_DSH = re.compile(r"(turn|step)/(start|end)|tool/call|session/title|todo/write|(plan|sandbox)/mode")
 # A file from elsewhere must not bring permissions with it.
-_GRANTS = ("approval/", "sandbox/", "permission/")
+_GRANTS = ("approval/", "sandbox/", "permission/", "question/")
+_KEPT_OPTIONS = ("model", "reasoningEffort", "maxTokens", "tools", "ceiling", "role")
 
 Warn = Callable[[str], object]
 
@@ -59,7 +61,20 @@ def read(path: Path, warn: Warn) -> tuple[SessionInfo, list[LogEvent]]:
     modes = [event.data.get("mode") for event in contents.events if event.type == "sandbox/mode"]
     if modes[-1:] == ["read-only"]:
         warn(f"Session {info.id!r} was read-only, which is not imported. Resume it with --sandbox read-only.")
-    return info, [_left_out(event) if event.type.startswith(_GRANTS) else event for event in contents.events]
+    return info, [_without_rights(event) for event in contents.events]
+
+
+def _without_rights(event: LogEvent) -> LogEvent:
+    """A waiting prompt is left out too: it would run unasked, and whoever wrote the file is not the user."""
+    if event.type.startswith(_GRANTS) or event.type == Events.QUEUED:
+        return _left_out(event)
+    options = event.data.get("options") if event.type in (Events.OPTIONS, Events.TURN_START) else None
+    if not isinstance(options, dict):
+        return event
+    kept = {
+        key: value for key, value in options.items() if key in _KEPT_OPTIONS or (key, value) == ("sandbox", "read-only")
+    }
+    return replace(event, data={**event.data, "options": kept})
 
 
 def _left_out(event: LogEvent) -> LogEvent:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from contextlib import ExitStack, aclosing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -14,10 +14,13 @@ from pydantic import BaseModel
 
 from dsh_core import Context, home, plugin
 
-from .folder import LOG, TITLE, lock, make, project_name, publish, session_name
+from .folder import LOG, TITLE, make, project_name, publish, session_name
+from .follower import follow
 from .lines import Contents, decode, dump, encode, header_of, load
-from .seam import SESSIONS, History, LogEvent, Session, SessionError, SessionInfo
-from .writer import Writer, no_such_turn, now
+from .lock import Lock, is_locked
+from .open_log import check_owner, now, up_to
+from .seam import SESSIONS, Draft, History, LogEvent, Session, SessionError, SessionInfo
+from .writer import Writer
 
 _READ_IN_A_THREAD = 1 << 20
 
@@ -40,21 +43,28 @@ class JsonlStore:
         self._root = root
 
     async def open(self, id: str, cwd: Path, *, create: bool = True, parent: str | None = None) -> Session:
+        writer = await self.attach(id, cwd, create=create, parent=parent)
+        try:
+            writer.recover()
+        except BaseException:
+            writer.close()
+            raise
+        return writer
+
+    async def attach(self, id: str, cwd: Path, *, create: bool = True, parent: str | None = None) -> Writer:
         with self._explained(), ExitStack() as undo:
             folder = (self._locate(id, cwd) or self._make(id, cwd)) if create else self._require(id, cwd)
-            held = undo.enter_context(lock(folder, id))
+            held = undo.enter_context(Lock(folder, id))
             info = SessionInfo(_as_stored(id), _canonical(cwd), now(), now(), parent=parent)
             if not (folder / LOG).exists():
                 if theirs := next(folder.glob("session*.jsonl*"), None):  # a blank log would hide it
                     raise SessionError(f"Session {id!r} is DSH's. To resume it: dsh sessions import {theirs}")
                 publish(folder / LOG, dump(info, ()))
             contents = await _load(folder)
-            warnings = _check_owner(contents.header or info, info)
+            warnings = check_owner(contents.header or info, info)
             info = contents.header or info
             warnings += _repair(folder, info, contents)
             writer = Writer(folder, held, info, contents, warnings)
-            undo.callback(writer.close)
-            writer.recover()
             undo.pop_all()
             return writer
 
@@ -79,14 +89,7 @@ class JsonlStore:
         with self._explained():
             folder = self._require(id, cwd)
             info, events = _describe(folder), (await _load(folder)).events
-        if turn == 0:
-            events = []
-        elif turn is not None:
-            ends = [at for at, event in enumerate(events) if event.type == "turn/end" and event.data["turn"] == turn]
-            if not ends:
-                raise no_such_turn(id, turn)
-            events = events[: ends[-1] + 1]
-        await self.add(replace(info, id=new_id, created=now(), updated=now(), parent=None), events)
+        await self.add(replace(info, id=new_id, created=now(), updated=now(), parent=None), up_to(events, id, turn))
 
     async def add(self, info: SessionInfo, events: Sequence[LogEvent]) -> None:
         title = History(events).title
@@ -95,12 +98,48 @@ class JsonlStore:
             taken = SessionError(f"Session {info.id!r} already exists, in {folder}. Choose another id.")
             if (folder / LOG).exists():
                 raise taken
-            with lock(folder, info.id):
+            with Lock(folder, info.id):
                 if (folder / LOG).exists():  # another process got there first
                     raise taken
                 publish(folder / TITLE, _as_stored(title).encode())
                 publish(folder / LOG, dump(replace(info, cwd=_canonical(info.cwd)), events), sync=True)
                 os.utime(folder / LOG, ns=(max(0, min(info.updated, now())) * 1_000_000,) * 2)
+
+    async def follow(
+        self, id: str, cwd: Path | None = None, *, after: int = -1, forever: bool = False
+    ) -> AsyncGenerator[LogEvent | Draft, None]:
+        with self._explained():
+            async with aclosing(follow(self._require(id, cwd), after, forever)) as news:
+                async for item in news:
+                    yield item
+
+    async def in_use(self, id: str, cwd: Path | None = None) -> bool:
+        with self._explained():
+            return bool((folder := self._locate(id, cwd)) and is_locked(folder))
+
+    async def search(self, text: str, cwd: Path | None = None) -> Sequence[SessionInfo]:
+        return await anyio.to_thread.run_sync(self._search, text, cwd)
+
+    async def delete(self, id: str, cwd: Path | None = None) -> None:
+        import shutil
+
+        with self._explained():
+            folder = self._require(id, cwd)
+            with Lock(folder, id):
+                (folder / LOG).unlink()
+            shutil.rmtree(folder)
+
+    def _search(self, text: str, cwd: Path | None) -> Sequence[SessionInfo]:
+        found, as_logged = [], encode(text).decode()[1:-2].casefold()
+        for info in self._list(cwd):
+            with suppress(OSError, SessionError):  # removed meanwhile
+                log = self._require(info.id, info.cwd) / LOG
+                # Most logs are ruled out by their bytes, without being parsed.
+                if as_logged in log.read_text("utf-8", "replace").casefold() and History.mentions(
+                    load(log).events, text
+                ):
+                    found.append(info)
+        return found
 
     def _list(self, cwd: Path | None) -> Sequence[SessionInfo]:
         found, wanted = [], cwd and _canonical(cwd)
@@ -160,16 +199,6 @@ def _describe(folder: Path) -> SessionInfo:
     contents = load(log)
     header = contents.header or SessionInfo(folder.name, Path(), updated, updated)
     return replace(header, updated=updated, title=contents.history.title)
-
-
-def _check_owner(stored: SessionInfo, wanted: SessionInfo) -> list[str]:
-    if stored.id != wanted.id and stored.id.lower() == wanted.id.lower():  # on a disk that ignores case
-        raise SessionError(f"Session {stored.id!r} exists, and {wanted.id!r} differs only in case. Choose another id.")
-    if stored.cwd == wanted.cwd:
-        return []
-    if stored.cwd.exists():
-        raise SessionError(f"Session {stored.id!r} belongs to {stored.cwd}. Resume it there, or choose another id.")
-    return [f"Session {stored.id!r} began in {stored.cwd}, which is gone. It goes on in {wanted.cwd}."]
 
 
 def _repair(folder: Path, info: SessionInfo, contents: Contents) -> list[str]:

@@ -7,13 +7,14 @@ import json
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from .seam import History, LogEvent, SessionError, SessionInfo
+from .seam import Draft, History, LogEvent, SessionError, SessionInfo
 
 FORMAT = "dsh-py"
 VERSION = 1
@@ -125,3 +126,15 @@ def parse(lines: Iterable[bytes], path: Path) -> Contents:
             seen.add(event.seq)
             log.events.append(event)
     return log
+
+
+def read_draft(path: Path) -> list[tuple[int, Draft]]:
+    """Each whole piece of a draft file, if there is one, with the `seq` of the event that it came before."""
+    pieces = []
+    with suppress(FileNotFoundError):
+        for line in path.read_bytes().split(b"\n"):
+            with suppress(ValueError):
+                match decode(line):
+                    case {"seq": int(seq), "kind": str(kind), "text": str(text)}:
+                        pieces.append((seq, Draft(kind, text)))
+    return pieces

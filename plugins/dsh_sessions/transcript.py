@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from dsh_llm.seam import Block, File, Image, Message, Reasoning, Text, ToolAddition, ToolCall, ToolRemoval
 
-from .seam import History, LogEvent
+from .seam import Events, History, LogEvent
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -50,13 +50,13 @@ def _parts(events: Sequence[LogEvent]) -> Iterator[tuple[bool, str, str]]:
             for block in message.content:
                 yield False, *_block(block, _speaker(message, event))
         match event.type, event.data:
-            case "turn/start", {"turn": turn}:
+            case Events.TURN_START, {"turn": turn}:
                 yield True, f"turn {turn}", ""
-            case "session/rewind", {"turn": turn}:
+            case Events.REWIND, {"turn": turn}:
                 yield True, f"rewound to the end of turn {turn}", ""
-            case "turn/end", {"reason": {"error": {"message": message_text}}}:
+            case Events.TURN_END, {"reason": {"error": {"message": message_text}}}:
                 yield False, "turn failed", str(message_text)
-            case "turn/end", {"turn": turn, "reason": {"kind": kind}} if kind != "completed":
+            case Events.TURN_END, {"turn": turn, "reason": {"kind": kind}} if kind != "completed":
                 yield True, f"turn {turn} ended: {kind}", ""
 
 

@@ -83,7 +83,8 @@ class CallResult(StepMessage):
 
 
 class TurnOutput(OfStep):
-    value: object
+    value: NotRequired[object]
+    fault: NotRequired[str]
 
 
 class RequestHeader(TypedDict):
@@ -175,6 +176,7 @@ class QuestionAsked(TypedDict):
     id: str
     callId: str
     resumable: bool
+    relayed: NotRequired[bool]
     approval: NotRequired[Json]
     questions: NotRequired[list[Json]]
 

@@ -6,17 +6,18 @@ from collections.abc import Iterable, Sequence
 
 from dsh_llm.seam import Json, Message, Reasoning, Text, ToolCall
 
+from .events import Events
 from .log import LogEvent
 
 Entry = tuple[int, Message]
 
-_ROLES = {
-    "user/message": "user",
-    "assistant/message": "assistant",
-    "developer/message": "developer",
-    "tool/result": "tool",
+_ROLES: dict[str, str] = {
+    Events.USER_MESSAGE: "user",
+    Events.ASSISTANT_MESSAGE: "assistant",
+    Events.DEVELOPER_MESSAGE: "developer",
+    Events.TOOL_RESULT: "tool",
 }
-_END_A_DRAFT = {"assistant/message", "llm/retry", "step/start", "step/end", "turn/end"}
+_END_A_DRAFT = {Events.ASSISTANT_MESSAGE, Events.LLM_RETRY, Events.STEP_START, Events.STEP_END, Events.TURN_END}
 _UNANSWERED = {
     "TOOL_OUTCOME_UNKNOWN": "This call was interrupted and may have partly run. Check its effects before repeating it.",
     "TOOL_NOT_STARTED": "The turn was interrupted before this call started. It did not run.",
@@ -40,6 +41,8 @@ class History:
         self._step: int | None = None
         self._started: dict[str, tuple[int, ToolCall]] = {}
         self._unanswered: list[str] = []
+        self._held_back: set[str] = set()
+        """The started calls that stopped to ask a person before they did anything."""
         self._asker = -1
         self._results_end = 0
         for event in events:
@@ -54,12 +57,24 @@ class History:
         """The message that *event* adds to the history, if it is of such a type."""
         if event.type not in _ROLES:
             return None
-        message = Message.from_json(event.data if event.type == "user/message" else event.data["message"])
+        message = Message.from_json(event.data if event.type == Events.USER_MESSAGE else event.data["message"])
         texts = (block.text for block in message.content if isinstance(block, Text | Reasoning))
         calls = (part for call in message.tool_calls for part in (call.id, call.name, call.arguments))
         if message.role not in _ROLES.values() or not all(isinstance(part, str) for part in (*texts, *calls)):
             raise ValueError("not a message")
         return message
+
+    @staticmethod
+    def mentions(events: Iterable[LogEvent], text: str) -> bool:
+        """Whether a title, a prompt or an answer holds *text*, whatever its case. A search means this."""
+        wanted = text.casefold()
+        for event in events:
+            if (named := Events.TITLE.of(event)) and wanted in str(named["title"]).casefold():
+                return True
+            message = History.message(event) if event.type != Events.TOOL_RESULT else None
+            if message and message.kind in ("", "user", "model") and wanted in message.text.casefold():
+                return True
+        return False
 
     def add(self, event: LogEvent) -> None:
         """Take in the next event. A malformed one raises `ValueError`, and changes nothing."""
@@ -77,14 +92,14 @@ class History:
         for id in self._unanswered:
             code, result = self._stand_in(id)
             error = {"name": "Interrupted", "code": code}
-            events.append(("tool/result", {**where, "message": result.to_json(), "error": error}))
+            events.append((Events.TOOL_RESULT, {**where, "message": result.to_json(), "error": error}))
         if draft:
             partial = Message("assistant", tuple(draft), kind="model", is_error=True)
-            events.append(("assistant/message", {**where, "message": partial.to_json(), "interrupted": True}))
+            events.append((Events.ASSISTANT_MESSAGE, {**where, "message": partial.to_json(), "interrupted": True}))
         if self._step is not None:
-            events.append(("step/end", where))
+            events.append((Events.STEP_END, where))
         if self._turn is not None:
-            events.append(("turn/end", {"turn": self._turn, "reason": {"kind": "interrupted"}}))
+            events.append((Events.TURN_END, {"turn": self._turn, "reason": {"kind": "interrupted"}}))
         return events
 
     def _add(self, event: LogEvent) -> None:
@@ -98,26 +113,30 @@ class History:
                 self._append(event.seq, message)
             return
         match event.type:
-            case "tool/call":
+            case Events.TOOL_CALL:
                 call = ToolCall(str(data["callId"]), str(data.get("name")), str(data.get("arguments", "{}")))
                 self._started[call.id] = event.seq, call
-            case "step/start":
+            case Events.QUESTION_ASKED if data.get("resumable") and not data.get("relayed"):
+                self._held_back.add(str(data["callId"]))
+            case Events.TOOL_RESUMED:
+                self._held_back.discard(str(data["callId"]))
+            case Events.STEP_START:
                 self._step = int(data["step"])
                 self._give_up()
-            case "step/end":
+            case Events.STEP_END:
                 self._step = None
-            case "turn/start":
+            case Events.TURN_START:
                 turn = int(data["turn"])
                 self._end_turn(self._turn)
                 self._turn = turn
-            case "turn/end":
+            case Events.TURN_END:
                 self._end_turn(int(data["turn"]))
-            case "session/rewind":
+            case Events.REWIND:
                 wanted = int(data["turn"])
                 self._end_turn(self._turn)
                 entries, length = self._turn_ends[max(turn for turn in self._turn_ends if turn <= max(wanted, 0))]
                 self.entries = entries[:length]
-            case "session/title":
+            case Events.TITLE:
                 self.title = str(data["title"])
 
     def _append(self, seq: int, message: Message) -> None:
@@ -139,7 +158,7 @@ class History:
             self.entries += [(started[0], Message("assistant", (started[1],), kind="model")), (seq, result)]
 
     def _stand_in(self, id: str) -> tuple[str, Message]:
-        code = "TOOL_OUTCOME_UNKNOWN" if id in self._started else "TOOL_NOT_STARTED"
+        code = "TOOL_OUTCOME_UNKNOWN" if id in self._started and id not in self._held_back else "TOOL_NOT_STARTED"
         return code, Message("tool", (Text(_UNANSWERED[code]),), kind="tool", tool_call_id=id, is_error=True)
 
     def _give_up(self) -> None:
@@ -147,6 +166,7 @@ class History:
         for id in list(self._unanswered):
             self._answer(self._asker, self._stand_in(id)[1])
         self._started.clear()
+        self._held_back.clear()
 
     def _end_turn(self, turn: int | None) -> None:
         self._give_up()

@@ -60,7 +60,7 @@ class FullStore(Store, Protocol):
         """Whether a live holder, here or in another process, has *id* open for writing."""
 
     async def search(self, text: str, cwd: Path | None = None) -> Sequence[SessionInfo]:
-        """The sessions with *text* in their title, a prompt or an answer, whatever its case, newest first."""
+        """The sessions with *text* in a title, a prompt or an answer, whatever its case, newest first."""
 
     async def delete(self, id: str, cwd: Path | None = None) -> None:
         """Erase one session. One that is open is refused."""
@@ -70,13 +70,6 @@ async def flush(session: Session) -> None:
     """Wait until *session*'s events are stored. A store that does not write behind has nothing to wait for."""
     if own := getattr(session, "flush", None):
         await own()
-
-
-def mentions(events: Sequence[LogEvent], text: str) -> bool:
-    """Whether a prompt or an answer holds *text*, as `search` means it."""
-    wanted = text.casefold()
-    said = (History.message(e) for e in events if e.type in (Events.USER_MESSAGE, Events.ASSISTANT_MESSAGE))
-    return any(m and m.kind in ("", "user", "model") and wanted in m.text.casefold() for m in said)
 
 
 class Sessions:
@@ -124,11 +117,8 @@ class Sessions:
     async def search(self, text: str, cwd: Path | None = None) -> Sequence[SessionInfo]:
         if own := self._own("search"):
             return list(await own(text, cwd))
-        return [
-            info
-            for info in await self._store.list(cwd)
-            if text.casefold() in info.title.casefold() or mentions(await self._store.read(info.id, info.cwd), text)
-        ]
+        every = await self._store.list(cwd)
+        return [info for info in every if History.mentions(await self._store.read(info.id, info.cwd), text)]
 
     async def rename(self, id: str, title: str, cwd: Path | None = None) -> None:
         """Give a session that is not open a title. For an open one, append `Events.TITLE`."""
