@@ -1,18 +1,37 @@
-"""Facts about known models, from a generated snapshot. A provider's file is read when it is first asked about."""
+"""Facts about known providers and models, from a generated snapshot. A file is read when it is first needed."""
 
 from __future__ import annotations
 
-import json
-from functools import cache
+import re
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from dsh_llm.seam import ModelInfo, Prices
 
-from .vendors import ALIASES
+ALIASES = {
+    "azure-openai-responses": "azure",
+    "bedrock": "amazon-bedrock",
+    "copilot": "github-copilot",
+    "lm-studio": "lmstudio",
+    "moonshot": "moonshotai",
+    "vertex": "google-vertex",
+}
+"""Other names that a row may give a vendor."""
 
 _DATA = Path(__file__).with_name("catalog_data")
 _FILES = {**ALIASES, "deepseek-official": "deepseek"}
+_MAKERS = {"anthropic": r"claude", "openai": r"gpt-?\d|\bo\d\b", "google": r"gemini", "xai": r"grok"}
+"""Where a family's name begins in a model's id. Open models are left out: their window is their host's choice."""
+
+
+@cache
+def providers() -> dict[str, Any]:
+    """Each provider's `keys`, usual `api`, `urls` by protocol, and the `compat` that its usual models share."""
+    rows: dict[str, Any] = from_json((_DATA / "_providers.json").read_bytes())["providers"]
+    return rows
 
 
 def lookup(provider: str, model: str) -> ModelInfo | None:
@@ -25,11 +44,46 @@ def listed(provider: str) -> list[ModelInfo]:
     return [_info(provider, model, facts) for model, facts in _models(provider).items()]
 
 
+@lru_cache(maxsize=256)
+def relative(provider: str, model: str) -> ModelInfo | None:
+    """The listed model most like an unlisted one: from the same provider, or else from the family's maker."""
+    name = _last_part(model)
+    if found := _nearest(provider, name):
+        return found
+    for maker, family in _MAKERS.items():
+        if start := re.search(family, name):
+            return _nearest(maker, name[start.start() :])
+    return None
+
+
+def _nearest(provider: str, name: str) -> ModelInfo | None:
+    """Of the same family: the most words in common, then the latest version that is no later than this one."""
+    words, version = _parsed(name)
+    ranked = []
+    for id in _models(provider):
+        its_words, its_version = _parsed(_last_part(id))
+        if words and its_words[:1] == words[:1]:
+            shared, differing = len({*words} & {*its_words}), len({*words} ^ {*its_words})
+            is_earlier = its_version <= version
+            closeness = its_version if is_earlier else [-number for number in its_version]
+            ranked.append((shared, is_earlier, closeness, -differing, id))
+    return lookup(provider, max(ranked)[-1]) if ranked else None
+
+
+def _last_part(model: str) -> str:
+    """Without the owner in `meta/llama`, or the region and maker in `us.anthropic.claude`."""
+    return re.sub(r"^([a-z-]+\.)+", "", model.lower().rpartition("/")[2])
+
+
+def _parsed(name: str) -> tuple[list[str], list[int]]:
+    """The words and the version in a name. A date is neither."""
+    return re.findall(r"[a-z]+", name), [int(number) for number in re.findall(r"\d+", name) if len(number) < 3][:2]
+
+
 @cache
 def _models(provider: str) -> dict[str, Any]:
-    name = f"{_FILES.get(provider, provider)}.json"
-    path = next((path for path in _DATA.iterdir() if path.name == name), None)
-    return json.loads(path.read_bytes())["models"] if path else {}
+    name = _FILES.get(provider, provider)
+    return from_json((_DATA / f"{name}.json").read_bytes())["models"] if name in providers() else {}
 
 
 def _info(provider: str, model: str, facts: dict[str, Any]) -> ModelInfo:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from .wire import Call, Obj
 
 _MIN_BUDGET = 1024
+TOOL_STREAMING = "fine-grained-tool-streaming-2025-05-14"
+"""Without this beta a call's arguments come only once they are whole, which can mean minutes of silence."""
 
 
 @dataclass(slots=True)
@@ -29,16 +31,23 @@ def binds(model: str) -> bool:
     return version(model) >= (5, 1)
 
 
+def can_be_forced(model: str, thinks: bool) -> bool:
+    """Whether it takes a forced tool choice. The newest never do, and the older not beside a thinking budget."""
+    release = version(model)
+    return release < (5, 1) and (not thinks or release >= (4, 6))
+
+
 def controls(call: Call) -> Controls:
     release = version(call.request.model)
-    limit = call.max_tokens or call.model.max_tokens
+    limit = call.required_max_tokens
     result = Controls(limit, None if call.thinks or release >= (4, 7) else call.temperature)
     if call.effort == "off":
         result.fields["thinking"] = {"type": "disabled"}
     elif release >= (5, 0) or (call.thinks and (release >= (4, 6) or call.compat.force_adaptive_thinking)):
         result.fields["thinking"] = {"type": "adaptive", "display": "summarized"}
         if call.effort:
-            nearest = {"minimal": "low", "xhigh": "xhigh" if release >= (4, 7) else "high"}
+            has_xhigh = release >= (4, 7) or "xhigh" in call.model.efforts
+            nearest = {"minimal": "low", "xhigh": "xhigh" if has_xhigh else "high"}
             result.fields["output_config"] = {"effort": nearest.get(call.effort, call.effort)}
         if binds(call.request.model):
             result.fields["thinking"]["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}

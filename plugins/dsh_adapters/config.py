@@ -52,7 +52,7 @@ class Compat(Settings):
 
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     thinking_format: Literal[
-        "openai", "deepseek", "openrouter", "together", "zai", "qwen", "qwen-chat-template", "mistral"
+        "openai", "deepseek", "openrouter", "together", "zai", "qwen", "qwen-chat-template", "mistral", "baseten"
     ] = "openai"
     cache_control_format: Literal["anthropic"] | None = None
     supports_developer_role: bool = False
@@ -67,6 +67,17 @@ class Compat(Settings):
     requires_assistant_after_tool_result: bool = False
     force_adaptive_thinking: bool = False
     inline_tool_changes: bool = False
+    supports_effort_none: bool = True
+    supports_reasoning_replay: bool = True
+    supports_long_cache_retention: bool = True
+    supports_cache_control_on_tools: bool = True
+    supports_eager_tool_input_streaming: bool | None = None
+    supports_tool_choice: bool = True
+    structured_output: Literal["none", "without-tools", "with-tools"] | None = None
+    replays_item_ids: bool = True
+    zai_tool_stream: bool = False
+    thinking_token_budget_field: Literal["thinking_budget", "thinking_token_budget"] | None = None
+    session_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
 
 
 class Model(Settings):

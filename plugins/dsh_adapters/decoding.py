@@ -33,11 +33,17 @@ def too_large() -> LlmError:
     return LlmError("MALFORMED_RESPONSE", f"One event of the stream is over the limit of {MAX_EVENT >> 20} MiB.")
 
 
+def cut_short() -> LlmError:
+    return LlmError("TRANSPORT", "The stream was cut before the reply ended.")
+
+
 class Decoder:
     """Reads server-sent events and keeps the books on blocks. A protocol supplies `event`."""
 
     reasons: Mapping[str, FinishReason] = {}
     """The protocol's finish reasons. One that is not here counts as a normal stop."""
+    may_tag_thinking = True
+    """Whether reasoning at the start of the text, between tags, is taken out of it."""
 
     def __init__(self) -> None:
         self.out: list[Chunk] = []
@@ -166,8 +172,10 @@ class Decoder:
             raise self._unfinished()
         reason = self.reasons.get(self.reason, "stop")
         if reason == "error":
-            code = "MALFORMED_RESPONSE" if "malformed" in self.reason.lower() else "SERVER"
-            raise LlmError(code, f"The model stopped with {self.reason}.")
+            message = f"The model stopped with {self.reason}."
+            if "malformed" in self.reason.lower():  # the model fumbled a call, and usually gets it right next time
+                raise LlmError("MALFORMED_RESPONSE", message, retryable=True)
+            raise LlmError("SERVER", message)
         for index in list(self.open):
             self.end(index)
         return Finish("tool-calls" if reason == "stop" and self._called else reason, replay=self.replay() or None)
@@ -177,7 +185,7 @@ class Decoder:
         if (self.done and not self._blocks) or not (self.began or head):
             return LlmError("EMPTY_RESPONSE", "The reply was empty. If it always is, check the route's api.")
         if self.began or head.startswith((":", "event:", "data")):
-            return LlmError("TRANSPORT", "The stream was cut before the reply ended.")
+            return cut_short()
         try:
             payload = json.loads(head)
         except ValueError:

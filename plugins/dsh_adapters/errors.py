@@ -14,6 +14,15 @@ _OVERFLOW = (
     r"(prompt|input) (is )?too long|request_too_large|context[ _](length|window|size)|maximum prompt length"
     r"|reduce the length|exceeds the limit of|exceeded model token limit|range of input length"
     r"|too_many_prompt_tokens|input token count|input tokens exceed|too many input tokens"
+    r"|prompt exceeds max length|decoded body exceeds|maximum allowed input length|too many tokens|token limit exceeded"
+    r"|more than (the )?max(imum)? tokens|\b(prompt|input|messages?)\b[^.]{0,40}exceed[^.]{0,40}(token|length)"
+    r"|maximum model length|max_model_len|max_prompt_tokens|`inputs` tokens \+"
+    r"|(message|request|conversation) (is )?too long"
+)
+_NOT_OVERFLOW = r"rate[ _]limit|too many requests|throttl|per minute"
+_WINDOW = (
+    r"(?:maximum (?:context|model|prompt) length(?: is| of)?|available context size|context size is"
+    r"|context length of only) \(?(\d[\d,]{3,})|tokens > (\d{4,}) maximum"
 )
 _QUOTA = r"insufficient[ _](quota|balance|credits)|billing_error|credit balance|billing_hard_limit"
 _BAD_KEY = r"api_key_invalid|(invalid|incorrect)[ _]api[ _]key|api key (not valid|expired)"
@@ -47,6 +56,9 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> LlmEr
     error.request_id = request_id(headers) or error.request_id
     if (wait := _retry_after(headers)) is not None:
         error.retry_after = wait
+    elif error.code == "RATE_LIMIT" and error.retry_after is None:
+        error.retry_after = _until_reset(headers)
+    error.retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), error.retryable)
     return error
 
 
@@ -65,14 +77,21 @@ def from_payload(payload: Any, status: int | None = None) -> LlmError:
     evidence = f"{labels} {words}".lower()
     implied = [label for label in labels if isinstance(label, int) and 400 <= label < 600]
     implied += [code for code, pattern in _IMPLIED.items() if re.search(pattern, str(labels).lower())]
-    delay = re.search(r"'retryDelay': '(\d+(?:\.\d+)?)s'", str(fields.get("details")))
+    delay = re.search(r"(?:'retrydelay': '|try again in )([\d.hms]+)", f"{fields.get('details')} {words}".lower())
     return LlmError(
         _code(status or (implied[0] if implied else 500), evidence, bool(words)),
         f"HTTP {status}: {words or 'no explanation given'}" if status else words or "The stream reported an error.",
         status=status,
         request_id=outer.get("request_id"),
-        retry_after=float(delay[1]) if delay else None,
+        retry_after=_seconds(delay[1]) if delay else None,
+        retryable=True if "tool_use_failed" in labels else None,  # Groq: the model fumbled a call
     )
+
+
+def stated_window(error: LlmError) -> int | None:
+    """The context window that an overflow names, if it names one."""
+    found = re.search(_WINDOW, str(error).lower()) if error.code == "CONTEXT_WINDOW_EXCEEDED" else None
+    return int((found[1] or found[2]).replace(",", "")) if found else None
 
 
 def _code(status: int, evidence: str, explained: bool) -> str:
@@ -82,7 +101,8 @@ def _code(status: int, evidence: str, explained: bool) -> str:
         return "AUTH"
     if status == 429:
         return "RATE_LIMIT"
-    if status == 413 or re.search(_OVERFLOW, evidence) or (status == 400 and not explained):  # the last: Cerebras
+    overflows = re.search(_OVERFLOW, evidence) and not re.search(_NOT_OVERFLOW, evidence)
+    if status == 413 or overflows or (status == 400 and not explained):  # the last: Cerebras
         return "CONTEXT_WINDOW_EXCEEDED"
     if status in (408, 504):
         return "TIMEOUT"
@@ -91,6 +111,19 @@ def _code(status: int, evidence: str, explained: bool) -> str:
     if re.search(_NO_MODEL, evidence) or (status == 404 and "model" in evidence) or "deploymentnotfound" in evidence:
         return "UNKNOWN_MODEL"
     return "INVALID_REQUEST"
+
+
+def _seconds(duration: str) -> float | None:
+    """`90.5` for `1m30.5s`."""
+    parts = re.findall(r"(\d+(?:\.\d+)?)(ms|h|m|s)", duration)
+    units = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
+    return sum(float(number) * units[unit] for number, unit in parts) if parts else None
+
+
+def _until_reset(headers: Mapping[str, str]) -> float | None:
+    """The wait for each allowance that is used up, in OpenAI's headers, which others have copied."""
+    spent = [kind for kind in ("requests", "tokens") if headers.get(f"x-ratelimit-remaining-{kind}") == "0"]
+    return max(filter(None, (_seconds(headers.get(f"x-ratelimit-reset-{kind}", "")) for kind in spent)), default=None)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -8,8 +8,9 @@ import re
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import anyio
@@ -20,22 +21,33 @@ from dsh_credentials.seam import CREDENTIALS, Grant
 from dsh_llm.seam import LlmError
 
 from . import transport
+from .account import Access, Account
 from .config import Provider
-from .route import Access, HttpRoute
 from .wire import Call, images
 
 _COPILOT_MARGIN = 300
+_COPILOT_DIRECT = ("gho_", "github_pat_")
+"""Tokens that GitHub does not exchange, such as an OAuth app's. Copilot takes them as they are."""
 
 
-async def locate(route: HttpRoute, access: Access, gen: Generation, call: Call | None) -> None:
-    """Complete *access*. Ambient credentials are tried only if it has no key, so a named key never falls back."""
+class SignIn(NamedTuple):
+    account: Account
+    access: Access
+    gen: Generation
+    pool: Any
+    call: Call | None
+
+
+async def locate(sign_in: SignIn) -> None:
+    """Complete the access. Ambient credentials are tried only if it has no key, so a named key never falls back."""
     hosts = {"aws": _aws, "vertex": _vertex, "azure": _azure, "copilot": _copilot}
-    await hosts[route.vendor.host or ""](route, access, gen, call)
+    await hosts[sign_in.account.vendor.host or ""](sign_in)
 
 
-async def _azure(route: HttpRoute, access: Access, gen: Generation, call: Call | None) -> None:
-    if not (access.key or route.keyless()):
-        raise route.missing()
+async def _azure(sign_in: SignIn) -> None:
+    account, access, call = sign_in.account, sign_in.access, sign_in.call
+    if not (access.key or account.keyless()):
+        raise account.missing()
     access.key_header = "api-key"
     base = access.base_url or os.environ.get("AZURE_OPENAI_BASE_URL")
     if not base and (resource := os.environ.get("AZURE_OPENAI_RESOURCE_NAME")):
@@ -47,8 +59,9 @@ async def _azure(route: HttpRoute, access: Access, gen: Generation, call: Call |
         raise LlmError("INVALID_REQUEST", "A baseURL that names a deployment must end with ?api-version=VERSION.")
 
 
-async def _aws(route: HttpRoute, access: Access, gen: Generation, call: Call | None) -> None:
-    settings = route.settings
+async def _aws(sign_in: SignIn) -> None:
+    account, access, call = sign_in.account, sign_in.access, sign_in.call
+    settings = account.settings
     arn = call and re.match(r"arn:[\w-]+:bedrock:([a-z0-9-]+):", call.request.model)
     region = arn[1] if arn else settings.region or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
     if not access.key:
@@ -56,7 +69,7 @@ async def _aws(route: HttpRoute, access: Access, gen: Generation, call: Call | N
             os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"),
             os.environ.get("AWS_CONFIG_FILE", "~/.aws/config"),
         )
-        credentials, usual_region = await _ambient(route, "aws", _sources("AWS_", *files), _aws_credentials)
+        credentials, usual_region = await _ambient(account, "aws", _sources("AWS_", *files), _aws_credentials)
         region = region or usual_region
 
         def sign(url: str, headers: dict[str, str], body: bytes) -> None:
@@ -81,8 +94,9 @@ def _aws_credentials(settings: Provider, session: Any) -> tuple[Any, Any]:
     return session, (credentials.get_frozen_credentials(), session.get_config_variable("region"))
 
 
-async def _vertex(route: HttpRoute, access: Access, gen: Generation, call: Call | None) -> None:
-    settings = route.settings
+async def _vertex(sign_in: SignIn) -> None:
+    account, access, call = sign_in.account, sign_in.access, sign_in.call
+    settings = account.settings
     if call and "claude" in call.request.model and not settings.api_key_env:
         access.key = None  # Google's API keys open Gemini only
     if access.key:
@@ -90,7 +104,7 @@ async def _vertex(route: HttpRoute, access: Access, gen: Generation, call: Call 
         return
     gcloud = Path(os.environ.get("CLOUDSDK_CONFIG", "~/.config/gcloud"), "application_default_credentials.json")
     sources = _sources("GOOGLE_", os.environ.get("GOOGLE_APPLICATION_CREDENTIALS", str(gcloud)))
-    access.key, usual_project, billed = await _ambient(route, "google", sources, _google_credentials)
+    access.key, usual_project, billed = await _ambient(account, "google", sources, _google_credentials)
     access.key_header = "Authorization"
     if billed:
         access.headers["x-goog-user-project"] = billed
@@ -99,8 +113,16 @@ async def _vertex(route: HttpRoute, access: Access, gen: Generation, call: Call 
     if not (project := settings.project or os.environ.get("GOOGLE_CLOUD_PROJECT") or usual_project):
         raise LlmError("INVALID_REQUEST", "Set this provider's project, or GOOGLE_CLOUD_PROJECT.")
     region = quote(settings.region or os.environ.get("GOOGLE_CLOUD_LOCATION") or "global", safe="")
-    base = access.base_url or f"https://{'' if region == 'global' else f'{region}-'}aiplatform.googleapis.com/v1"
+    base = access.base_url or f"https://{vertex_host(region)}/v1"
     access.base_url = f"{base.rstrip('/')}/projects/{quote(project, safe=':')}/locations/{region}"
+
+
+def vertex_host(region: str) -> str:
+    if region == "global":
+        return "aiplatform.googleapis.com"
+    return (
+        f"aiplatform.{region}.rep.googleapis.com" if region in ("us", "eu") else f"{region}-aiplatform.googleapis.com"
+    )
 
 
 def _google_credentials(settings: Provider, found: Any) -> tuple[Any, Any]:
@@ -124,50 +146,64 @@ def _sources(prefix: str, *files: str) -> Hashable:
     return (*stamps, *(item for item in os.environ.items() if item[0].startswith(prefix)))
 
 
-async def _ambient(route: HttpRoute, extra: str, sources: Hashable, ask: Callable[[Provider, Any], Any]) -> Any:
+async def _ambient(account: Account, extra: str, sources: Hashable, ask: Callable[[Provider, Any], Any]) -> Any:
     """Ask a vendor's blocking library. *ask* takes its earlier state, and gives its new state and the answer."""
-    async with route.signing_in:
+    async with account.signing_in:
         try:
-            state = route.sign_in.get(sources)
-            state, answer = await anyio.to_thread.run_sync(ask, route.settings, state, abandon_on_cancel=True)
+            state = account.sign_in.get(sources)
+            state, answer = await anyio.to_thread.run_sync(ask, account.settings, state, abandon_on_cancel=True)
         except ImportError:
-            raise route.missing(f"To use the account's own credentials, install 'dsh-py[{extra}]'.") from None
+            raise account.missing(f"To use the account's own credentials, install 'dsh-py[{extra}]'.") from None
         except Exception as error:
-            raise route.missing(f"The account's own credentials failed too: {error}") from error
-        route.sign_in = {sources: state}
+            renew = "aws sso login" if extra == "aws" else "gcloud auth application-default login"
+            reason = str(error).partition("\n")[0].rstrip(".")
+            raise account.missing(f"The account's own credentials failed too ({reason}). Try `{renew}`.") from error
+        account.sign_in = {sources: state}
         return answer
 
 
-async def _copilot(route: HttpRoute, access: Access, gen: Generation, call: Call | None) -> None:
+async def _copilot(sign_in: SignIn) -> None:
+    account, access, call = sign_in.account, sign_in.access, sign_in.call
     access.headers["Editor-Version"] = "dsh-py/1"
-
-    async def exchange(login: Grant) -> Grant:
-        access.secrets.append(login["refresh"])
-        url = route.settings.token_url or "https://api.github.com/copilot_internal/v2/token"
-        headers = {**access.headers, "Accept": "application/json", "Authorization": f"Bearer {login['refresh']}"}
-        async with await transport.send(route.pool, route.settings, url, headers) as response:
-            answer = await transport.read(response, 1 << 20)
-        try:
-            data = json.loads(answer)
-            return {**login, "access": str(data["token"]), "expires": int(data["expires_at"]) * 1000}
-        except (ValueError, LookupError, TypeError):
-            raise LlmError("AUTH", f"{url} gave no Copilot token. Run `dsh login github-copilot`.") from None
-
+    exchange = partial(_copilot_token, sign_in)
     if access.key:
-        async with route.signing_in:
-            grant = route.sign_in.get(access.key)
+        async with account.signing_in:
+            grant = account.sign_in.get(access.key)
             if not grant or grant["expires"] / 1000 - _COPILOT_MARGIN < time.time():
                 grant = await exchange({"refresh": access.key})
-                route.sign_in = {access.key: grant}
-    elif not (grant := await gen[CREDENTIALS].grant("github-copilot", exchange)):
-        raise route.missing()
+                account.sign_in = {access.key: grant}
+    elif not (grant := await sign_in.gen[CREDENTIALS].grant("github-copilot", exchange)):
+        raise account.missing()
     access.key = token = grant["access"]
     access.key_header = "Authorization"
     proxy = re.search(r"proxy-ep=proxy\.([\w.-]+)", token)
-    access.base_url = access.base_url or f"https://api.{proxy[1] if proxy else 'individual.githubcopilot.com'}"
+    access.base_url = access.base_url or f"https://api.{proxy[1] if proxy else 'githubcopilot.com'}"
     if call:
         messages = call.request.messages
         access.headers["Openai-Intent"] = "conversation-edits"
         access.headers["X-Initiator"] = "user" if messages and messages[-1].role == "user" else "agent"
         if any(map(images, messages)):
             access.headers["Copilot-Vision-Request"] = "true"
+
+
+async def _copilot_token(sign_in: SignIn, login: Grant) -> Grant:
+    """A short-lived token in exchange for GitHub's, or else GitHub's own: only a few editors' apps may exchange."""
+    settings, access, token = sign_in.account.settings, sign_in.access, login["refresh"]
+    access.secrets.append(token)
+    as_it_is = {**login, "access": token, "expires": int(time.time() + 24 * 3600) * 1000}
+    if token.startswith(_COPILOT_DIRECT) and not settings.token_url:
+        return as_it_is
+    url = settings.token_url or "https://api.github.com/copilot_internal/v2/token"
+    headers = {**access.headers, "Accept": "application/json", "Authorization": f"Bearer {token}"}
+    try:
+        async with await transport.send(sign_in.pool, settings, url, headers) as response:
+            answer = await transport.read(response, 1 << 20)
+    except LlmError as error:
+        if error.status in (403, 404):
+            return as_it_is
+        raise
+    try:
+        data = json.loads(answer)
+        return {**login, "access": str(data["token"]), "expires": int(data["expires_at"]) * 1000}
+    except (ValueError, LookupError, TypeError):
+        raise LlmError("AUTH", f"{url} gave no Copilot token.") from None

@@ -7,9 +7,10 @@ from pydantic import Field, field_validator
 from dsh_core import Context, plugin
 from dsh_credentials.seam import CREDENTIALS
 
+from .catalog import ALIASES
 from .config import Provider, Settings
 from .route import mount
-from .vendors import ALIASES, ANY_URL, VENDORS
+from .vendors import Vendor, any_url, vendors
 
 
 class Config(Settings):
@@ -17,15 +18,14 @@ class Config(Settings):
 
     @field_validator("providers")
     @classmethod
-    def _reachable(cls, providers: dict[str, Provider]) -> dict[str, Provider]:
+    def _well_named(cls, providers: dict[str, Provider]) -> dict[str, Provider]:
         for name, settings in providers.items():
             if "/" in name:
                 raise ValueError(f"{name!r} cannot hold a slash, which ends the provider in PROVIDER/MODEL")
-            if ALIASES.get(name, name) not in VENDORS and not settings.base_url:
-                from difflib import get_close_matches
-
-                hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, VENDORS, n=1))
-                raise ValueError(f"{name!r} is not a known provider.{hint} If it is your own, give it a baseURL")
+            if not _vendor(name, settings) and (meant := _misspelt(name)):
+                raise ValueError(
+                    f"{name!r} is not a known provider. Did you mean {meant!r}? If it is your own, give it a baseURL"
+                )
         return providers
 
 
@@ -33,9 +33,23 @@ class Config(Settings):
 async def providers(ctx: Context, config: Config) -> None:
     """Reach the known vendors, and any URL that speaks one of the five protocols."""
     routes = []
-    for name in dict.fromkeys([*config.providers, *VENDORS]):
+    for name in dict.fromkeys([*config.providers, *vendors()]):
         settings = config.providers.get(name)
         if settings and settings.ca_file:
             settings = settings.model_copy(update={"ca_file": str(ctx.path(settings.ca_file, "providers"))})
-        routes.append((name, VENDORS.get(ALIASES.get(name, name), ANY_URL), settings))
+        if vendor := _vendor(name, settings):
+            routes.append((name, vendor, settings))
     await mount(ctx, routes)
+
+
+def _vendor(name: str, settings: Provider | None) -> Vendor | None:
+    if known := vendors().get(ALIASES.get(name, name)):
+        return known
+    return any_url(name, settings.base_url) if settings and settings.base_url else None
+
+
+def _misspelt(name: str) -> str | None:
+    """The vendor that *name* is a letter away from. Its settings would otherwise not apply, its key among them."""
+    from difflib import get_close_matches
+
+    return next(iter(get_close_matches(name, vendors(), n=1, cutoff=0.9)), None)

@@ -1,19 +1,20 @@
-"""What a route gives a protocol, what it asks of one, and the spelling that protocols share."""
+"""What a route gives a protocol, and the spelling that protocols share."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
-from dsh_llm.seam import Image, Message, ModelInfo, Request, Text, ToolSpec
+from dsh_llm.seam import Image, Json, Message, ModelInfo, Request, Text, ToolAddition, ToolSpec
 
-if TYPE_CHECKING:
-    from .config import Compat
-    from .decoding import Decoder
+from . import schemas
+from .config import Compat
 
 Obj = dict[str, Any]
+CONTINUES = "(The conversation continues.)"
+"""What the user is made to say where a provider wants a user's turn, and the history has none."""
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 32768, "max": 65536}
 
 
@@ -27,9 +28,16 @@ class Call:
     effort: str | None
     """In the provider's spelling, except that no reasoning is always `off`. `None` leaves it to the provider."""
     max_tokens: int | None
+    """The output limit, if one is known. It leaves room for the prompt."""
+    required_max_tokens: int
+    """The same, or a guess, for a protocol that must have one."""
+    prompt_tokens: int
+    """An estimate."""
     cache: str
     budgets: Mapping[str, int]
     vertex: bool = False
+    takes_turns: bool = False
+    """Its chat template may want the user and the assistant to alternate, calls and results aside."""
     headers: dict[str, str] = field(default_factory=dict)
     """A protocol adds its own while it writes the body."""
 
@@ -43,36 +51,12 @@ class Call:
         return {**_BUDGETS, **self.budgets}.get(self.effort or "", _BUDGETS["medium"])
 
     @property
-    def temperature(self) -> float | None:
-        return self.request.temperature if self.compat.supports_temperature else None
-
-
-class WireProtocol(Protocol):
-    KEY_HEADER: str
-    HEADERS: dict[str, str]
-    MODELS_PATH: str
-    """Where the endpoint lists its models, below the base URL. Empty if it does not."""
+    def caches_long(self) -> bool:
+        return self.cache == "long" and self.compat.supports_long_cache_retention
 
     @property
-    def Reader(self) -> Callable[[], Decoder]: ...
-    def path(self, call: Call) -> str: ...
-    def body(self, call: Call) -> Obj: ...
-
-
-def protocol(api: str) -> WireProtocol:
-    """Import the protocol called *api*."""
-    module: WireProtocol
-    if api == "anthropic-messages":
-        from .protocols import anthropic as module
-    elif api == "openai-responses":
-        from .protocols import responses as module
-    elif api == "google-generative-ai":
-        from .protocols import google as module
-    elif api == "bedrock-converse-stream":
-        from .protocols import bedrock as module
-    else:
-        from .protocols import completions as module
-    return module
+    def temperature(self) -> float | None:
+        return self.request.temperature if self.compat.supports_temperature else None
 
 
 def given(**fields: Any) -> Obj:
@@ -104,7 +88,7 @@ def turns(
         if not (parts := list(spell(message))):
             continue
         if not merged and role == "assistant":
-            merged.append(("user", list(spell(Message.user("(The conversation continues.)")))))
+            merged.append(("user", list(spell(Message.user(CONTINUES)))))
         if merged and merged[-1][0] == role:
             merged[-1][1].extend(parts)
         else:
@@ -121,8 +105,19 @@ def past_tools(request: Request) -> list[ToolSpec]:
     return [ToolSpec(name, "Not available. Do not call it.", {"type": "object", "properties": {}}) for name in names]
 
 
+def added_tool(addition: ToolAddition, call: Call) -> ToolSpec | None:
+    """A tool that is added in the history, fitted as those that are declared up front have been."""
+    return schemas.fitted(addition.name, addition.description, addition.parameters, "claude" in call.request.model)
+
+
+def openai_format(schema: Json) -> Obj:
+    """A schema for the answer, alike in both of OpenAI's protocols."""
+    strict = schemas.strict(schema)
+    return {"name": "answer", "schema": strict or schema, "strict": strict is not None}
+
+
 def cache_control(call: Call) -> Obj:
-    return given(type="ephemeral", ttl="1h" if call.cache == "long" else None)
+    return given(type="ephemeral", ttl="1h" if call.caches_long else None)
 
 
 def cache_key(call: Call) -> Obj:
@@ -130,5 +125,5 @@ def cache_key(call: Call) -> Obj:
     if call.cache == "none" or not call.compat.supports_prompt_cache_key:
         return {}
     fixed = re.match(r"gpt-(5\.[6-9]|[6-9]|daybreak)", call.request.model)  # these have no choice of retention
-    retention = "24h" if call.cache == "long" and not fixed else None
+    retention = "24h" if call.caches_long and not fixed else None
     return given(prompt_cache_key=(call.request.session_id or "")[:64], prompt_cache_retention=retention)

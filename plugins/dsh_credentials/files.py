@@ -66,16 +66,14 @@ def read_store(path: Path) -> dict[str, Any]:
 @contextmanager
 def edit_store(path: Path) -> Iterator[dict[str, Any]]:
     """Read the document, let the block change it, and replace the file whole. Other processes wait their turn."""
-    import fcntl
     import tempfile
+
+    from filelock import SoftFileLock, Timeout
 
     path = path.resolve()  # a link is written through, not replaced
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder = os.open(path.parent, os.O_RDONLY)
-        with ExitStack() as stack:
-            stack.callback(os.close, folder)
-            fcntl.flock(folder, fcntl.LOCK_EX)
+        with SoftFileLock(f"{path}.lock", timeout=30), ExitStack() as stack:
             document = read_store(path)
             yield document
             handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.")  # made 0600
@@ -85,6 +83,8 @@ def edit_store(path: Path) -> Iterator[dict[str, Any]]:
                 file.flush()
                 os.fsync(handle)
             os.replace(draft, path)
+    except Timeout:
+        raise CredentialError(f"{path} is locked. If no other dsh is writing it, delete {path}.lock.") from None
     except OSError as error:
         raise CredentialError(f"{path} cannot be written: {error.strerror}.") from error
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Protocol
@@ -44,6 +44,8 @@ class Secrets:
     files: Collection[Path] = ()
     patterns: Collection[str] = ()
     """Upper-case globs, such as `*_API_KEY`, for variables that no row names."""
+    file_names: Collection[str] = field(default=(), kw_only=True)
+    """Files that are secret in every session's folder, and in the folders above it."""
 
 
 CREDENTIALS = Service[Credentials]("credentials")

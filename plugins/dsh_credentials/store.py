@@ -37,12 +37,15 @@ class Config(BaseModel):
 async def credentials(ctx: Context, config: Config) -> None:
     """Find keys in commands, the credentials file, the environment and `.env`."""
     path = home() / ".credentials.yaml"
-    dotenvs = [Path.cwd() / ".env"] * config.project_env + [home() / ".env"]
+    dotenvs = [home() / ".env"]
+    if config.project_env:
+        dotenvs.insert(0, Path.cwd() / ".env")
     # Kept, so that calls on the old and the new instance of a reload still share one renewal.
     locks: dict[str, anyio.Lock] = await ctx.keep(("credential-locks", path), lambda: defaultdict(anyio.Lock))
     ctx.provide(CREDENTIALS, Store(config, path, dotenvs, locks))
     patterns = [pattern.upper() for pattern in config.secret_patterns]
-    ctx.contribute(SECRETS, ctx.id, Secrets(tuple(config.commands), (path, *dotenvs), patterns))
+    file_names = [".env"] if config.project_env else []
+    ctx.contribute(SECRETS, ctx.id, Secrets(tuple(config.commands), (path, *dotenvs), patterns, file_names=file_names))
 
 
 class Store:

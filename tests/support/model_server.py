@@ -7,6 +7,7 @@ with ModelServer() as model:
 """
 
 import json
+import re
 import sys
 import threading
 from collections import deque
@@ -103,7 +104,11 @@ class Received:
         return _text(first["content"] if first["role"] in ("system", "developer") else self.body.get("system"))
 
     def texts(self, role="user"):
-        return [text for m in self.messages if m["role"] == role and (text := _text(m.get("content")))]
+        """What *role* said. Chat completions join the user's messages with two blank lines, which this undoes."""
+        texts = [text for m in self.messages if m["role"] == role and (text := _text(m.get("content")))]
+        if role == "assistant":
+            return [text for text in texts if text != "I have the results."]  # only there for a chat template's sake
+        return [piece for text in texts for piece in re.split(r"\n\n\n(?!\n)", text)]
 
     @property
     def results(self):

@@ -25,10 +25,10 @@ from dsh_llm.seam import (
     Usage,
 )
 
-from .. import claude
-from ..decoding import Decoder
+from .. import claude, schemas
+from ..decoding import Decoder, cut_short
 from ..errors import from_payload
-from ..wire import Call, Obj, cache_control, given, images, result_text, turns
+from ..wire import Call, Obj, added_tool, cache_control, given, images, result_text, turns
 
 KEY_HEADER = "x-api-key"
 HEADERS = {"anthropic-version": "2023-06-01"}
@@ -61,36 +61,58 @@ def body(call: Call) -> Obj:
     controls = _deepseek_controls(call) if deepseek else claude.controls(call)
     merged = turns(request.messages, lambda m: _blocks(m, call), lambda part: part["type"] == "tool_result")
     system: list[Obj] = [{"type": "text", "text": request.system}] if request.system.strip() else []
-    tools = list(map(_tool, request.tools))
+    tools = [_tool(tool, call) for tool in request.tools]
+    if tools and "claude" in request.model and not _streams_tool_input(call):
+        controls.betas.append(claude.TOOL_STREAMING)
     if call.compat.requires_reasoning_content_on_assistant_messages and call.effort != "off":
         for _, parts in merged:
-            if {"tool_use", "thinking"} & {part["type"] for part in parts} == {"tool_use"}:
+            kinds = {part["type"] for part in parts}
+            if "tool_use" in kinds and "thinking" not in kinds:
                 parts.insert(0, {"type": "thinking", "thinking": "", "signature": ""})
     if call.cache != "none" and not deepseek:
         # The turn before last holds the previous request's mark, which the cache looks only 20 blocks back for.
-        for blocks in (system, tools, *[parts for role, parts in merged if role == "user"][-2:]):
+        last_turns = [parts for role, parts in merged if role == "user"][-2:]
+        for blocks in (system, tools if call.compat.supports_cache_control_on_tools else [], *last_turns):
             if blocks:
                 blocks[-1]["cache_control"] = cache_control(call)
+    if request.response_schema is not None:
+        form = {"type": "json_schema", "schema": schemas.strict(request.response_schema)}
+        controls.fields.setdefault("output_config", {})["format"] = form
     if call.model.tool_changes == "in-history":
         controls.betas.append("inline-tools-2026-09-15")
         tools += [_DEFERRED] if tools else []
         merged = list(_with_system_turns(merged))
-    call.headers |= given(**{"anthropic-beta": ",".join(controls.betas)})
+    if controls.betas:
+        call.headers["anthropic-beta"] = ",".join(controls.betas)
     return given(
-        **{"anthropic_version": "vertex-2023-10-16"} if call.vertex else {"model": request.model},
+        model=None if call.vertex else request.model,
+        anthropic_version="vertex-2023-10-16" if call.vertex else None,
         stream=True,
         max_tokens=controls.max_tokens,
         temperature=controls.temperature,
         stop_sequences=request.stop,
         **controls.fields,
         tools=tools,
+        tool_choice=_tool_choice(request.tool_choice),
         system=request.system if deepseek else system,
         messages=[{"role": role, "content": parts} for role, parts in merged],
     )
 
 
-def _tool(tool: ToolSpec | ToolAddition) -> Obj:
-    return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+def _tool(tool: ToolSpec, call: Call) -> Obj:
+    spelled = {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+    return {**spelled, "eager_input_streaming": True} if _streams_tool_input(call) else spelled
+
+
+def _streams_tool_input(call: Call) -> bool:
+    stated = call.compat.supports_eager_tool_input_streaming
+    return "claude" in call.request.model if stated is None else stated
+
+
+def _tool_choice(choice: str | ToolSpec) -> Obj | None:
+    if isinstance(choice, ToolSpec):
+        return {"type": "tool", "name": choice.name}
+    return {"none": {"type": "none"}, "required": {"type": "any"}}.get(choice)
 
 
 def _with_system_turns(merged: list[tuple[str, list[Obj]]]) -> Iterator[tuple[str, list[Obj]]]:
@@ -108,7 +130,7 @@ def _deepseek_controls(call: Call) -> claude.Controls:
         thinking=call.effort and {"type": "enabled" if call.thinks else "disabled"},
         output_config={"effort": call.effort} if call.thinks else None,
     )
-    return claude.Controls(call.max_tokens or call.model.max_tokens, call.temperature, fields)
+    return claude.Controls(call.required_max_tokens, call.temperature, fields)
 
 
 def _blocks(message: Message, call: Call) -> Iterator[Obj]:
@@ -129,8 +151,8 @@ def _blocks(message: Message, call: Call) -> Iterator[Obj]:
             yield _image(block)
         elif isinstance(block, ToolCall):
             yield {"type": "tool_use", "id": block.id, "name": block.name, "input": from_json(block.arguments)}
-        elif isinstance(block, ToolAddition):
-            yield {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": _tool(block)}}
+        elif isinstance(block, ToolAddition) and (tool := added_tool(block, call)):
+            yield {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": _tool(tool, call)}}
         elif isinstance(block, ToolRemoval):
             yield {"type": "tool_removal", "tool": {"type": "tool_reference", "name": block.name}}
         elif isinstance(block, Reasoning):
@@ -152,6 +174,7 @@ class Reader(Decoder):
         super().__init__()
         self._indexes: dict[int, int] = {}
         self._inputs: dict[int, Obj] = {}
+        self._calls: set[int] = set()
         self._counts: Obj = {}
 
     def event(self, event: Any) -> None:
@@ -183,6 +206,8 @@ class Reader(Decoder):
             self.reason = event["delta"].get("stop_reason") or self.reason
             self._count(event.get("usage"))
         elif kind == "message_stop":
+            if self.reason is None and self._calls & self.open.keys():
+                raise cut_short()
             self.done, self.reason = True, self.reason or "end_turn"
         elif kind == "error" or event.get("error"):
             raise from_payload(event)
@@ -192,6 +217,7 @@ class Reader(Decoder):
         if kind == "tool_use":
             index = self.start("tool-call", block["id"], block["name"])
             self._inputs[index] = block.get("input") or {}
+            self._calls.add(index)
         elif kind == "text":
             index = self.start("text")
             if block.get("text"):

@@ -11,11 +11,23 @@ from typing import Any
 from urllib.parse import quote
 from zlib import crc32
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
-from dsh_llm.seam import FinishReason, Image, LlmError, Message, Reasoning, Text, ToolCall, ToolCallDelta, Usage
+from dsh_llm.seam import (
+    FinishReason,
+    Image,
+    Json,
+    LlmError,
+    Message,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolCallDelta,
+    ToolSpec,
+    Usage,
+)
 
-from .. import claude
+from .. import claude, schemas
 from ..decoding import MAX_EVENT, Decoder, too_large
 from ..errors import from_payload
 from ..wire import Call, Obj, given, images, past_tools, result_text, turns
@@ -45,24 +57,42 @@ def body(call: Call) -> Obj:
     release = claude.version(request.model)
     if call.cache != "none" and (release >= (3, 7) or "claude-3-5-haiku" in request.model):
         for blocks in filter(None, (system, *[parts for role, parts in merged if role == "user"][-2:])):
-            blocks.append({"cachePoint": given(type="default", ttl="1h" if call.cache == "long" else None)})
+            blocks.append({"cachePoint": given(type="default", ttl="1h" if call.caches_long else None)})
     if is_claude:
         controls = claude.controls(call)
+        if request.tools and release >= (4, 0):
+            controls.betas.append(claude.TOOL_STREAMING)
         limits = given(maxTokens=controls.max_tokens, temperature=controls.temperature)
-        reasoning = controls.fields | given(anthropic_beta=controls.betas)
+        own_fields = controls.fields | given(anthropic_beta=controls.betas)
+        if request.tool_choice == "none":
+            own_fields["tool_choice"] = {"type": "none"}
     else:
-        limits, reasoning = given(maxTokens=call.max_tokens, temperature=call.temperature), _reasoning(call)
+        limits, own_fields = given(maxTokens=call.max_tokens, temperature=call.temperature), _reasoning(call)
+    # Converse has no choice of `none`. Claude takes its own, and other models are not offered the tools.
+    offered = () if request.tool_choice == "none" and not is_claude else request.tools
     tools = [
         {"toolSpec": given(name=t.name, description=t.description, inputSchema={"json": t.parameters})}
-        for t in request.tools or past_tools(request)
+        for t in offered or past_tools(request)
     ]
     return given(
         inferenceConfig=limits | given(stopSequences=request.stop),
-        additionalModelRequestFields=reasoning,
-        toolConfig=given(tools=tools),
+        additionalModelRequestFields=own_fields,
+        toolConfig=given(tools=tools, toolChoice=_tool_choice(request.tool_choice)),
+        outputConfig=request.response_schema and _output_config(request.response_schema),
         system=system,
         messages=[{"role": role, "content": parts} for role, parts in merged],
     )
+
+
+def _tool_choice(choice: str | ToolSpec) -> Obj | None:
+    if isinstance(choice, ToolSpec):
+        return {"tool": {"name": choice.name}}
+    return {"any": {}} if choice == "required" else None
+
+
+def _output_config(schema: Json) -> Obj:
+    structure = {"jsonSchema": {"name": "answer", "schema": to_json(schemas.strict(schema)).decode()}}
+    return {"textFormat": {"type": "json_schema", "structure": structure}}
 
 
 def _reasoning(call: Call) -> Obj:
@@ -80,10 +110,12 @@ def _reasoning(call: Call) -> Obj:
 def _blocks(message: Message, call: Call, is_claude: bool) -> Iterator[Obj]:
     if message.role == "tool":
         shown = list(map(_image, images(message)))
-        content = [{"text": result_text(message)}, *([] if message.is_error else shown)]
+        # Only Claude and Nova take an image inside a result, and not inside one that failed.
+        inside = not message.is_error and (is_claude or "nova" in call.request.model)
+        content = [{"text": result_text(message)}, *(shown if inside else ())]
         status = "error" if message.is_error else "success"
         yield {"toolResult": {"toolUseId": message.tool_call_id, "content": content, "status": status}}
-        yield from shown if message.is_error else ()
+        yield from () if inside else shown
         return
     for block in message.content:
         if isinstance(block, Text) and block.text.strip():
@@ -92,7 +124,7 @@ def _blocks(message: Message, call: Call, is_claude: bool) -> Iterator[Obj]:
             yield _image(block)
         elif isinstance(block, ToolCall):
             yield {"toolUse": {"toolUseId": block.id, "name": block.name, "input": from_json(block.arguments)}}
-        elif isinstance(block, Reasoning) and call.model.compat.get("supportsReasoningReplay", True):
+        elif isinstance(block, Reasoning) and call.compat.supports_reasoning_replay:
             replay = block.replay or {}
             if "redacted" in replay:
                 yield {"reasoningContent": {"redactedContent": replay["redacted"]}}
@@ -125,6 +157,7 @@ def _headers(raw: bytes) -> dict[bytes, str]:
 
 class Reader(Decoder):
     reasons = _REASONS
+    may_tag_thinking = False  # a model that writes such tags would refuse them back as reasoning
 
     def __init__(self) -> None:
         super().__init__()

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
+from pydantic_core import from_json
+
 from dsh_llm.seam import (
     Finish,
     FinishReason,
@@ -18,12 +20,25 @@ from dsh_llm.seam import (
     Text,
     ToolCall,
     ToolCallDelta,
+    ToolSpec,
     Usage,
 )
 
-from ..decoding import Decoder
+from ..decoding import Decoder, cut_short
 from ..errors import from_payload
-from ..wire import Call, Obj, cache_control, cache_key, data_url, given, images, past_tools, result_text
+from ..wire import (
+    CONTINUES,
+    Call,
+    Obj,
+    cache_control,
+    cache_key,
+    data_url,
+    given,
+    images,
+    openai_format,
+    past_tools,
+    result_text,
+)
 
 KEY_HEADER = "Authorization"
 HEADERS: dict[str, str] = {}
@@ -34,8 +49,11 @@ _REASONS: dict[str, FinishReason] = {
     "content_filter": "content-filter",
     "network_error": "error",
     "insufficient_system_resource": "error",
+    "model_context_window_exceeded": "max-tokens",
     "error": "error",
 }
+_BETWEEN_MESSAGES = "\n\n\n"
+"""Wider than the gap between paragraphs, so that messages which are joined can still be told apart."""
 
 
 def path(call: Call) -> str:
@@ -43,14 +61,15 @@ def path(call: Call) -> str:
 
 
 def body(call: Call) -> Obj:
-    request, compat = call.request, call.compat
-    messages = list(_messages(call))
+    request, compat, schema = call.request, call.compat, call.request.response_schema
+    messages = _in_turns(_messages(call), call)
     if compat.thinking_format == "mistral" and messages and messages[-1]["role"] == "assistant":
         messages[-1]["prefix"] = True
     if compat.cache_control_format and call.cache != "none" and "claude" in request.model:
-        for message in messages[: bool(request.system)] + [m for m in messages if m["role"] in ("user", "tool")][-1:]:
-            if isinstance(message["content"], str):
-                message["content"] = [{"type": "text", "text": message["content"]}]
+        system = messages[:1] if request.system else []
+        last_input = [message for message in messages if message["role"] in ("user", "tool")][-1:]
+        for message in system + last_input:
+            message["content"] = _as_parts(message["content"])
             message["content"][-1]["cache_control"] = cache_control(call)
     tools = [
         {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.parameters}}
@@ -67,9 +86,22 @@ def body(call: Call) -> Obj:
         **_reasoning(call),
         **cache_key(call),
         tools=tools,
-        tool_choice="none" if tools and not request.tools else None,
+        tool_stream=True if request.tools and compat.zai_tool_stream else None,
+        tool_choice=_tool_choice(call) if tools else None,
+        response_format=schema and {"type": "json_schema", "json_schema": openai_format(schema)},
         messages=messages,
     )
+
+
+def _tool_choice(call: Call) -> str | Obj | None:
+    request, choice = call.request, call.request.tool_choice
+    if not request.tools:  # those that are sent only stand in for the history's
+        return "none"
+    if not isinstance(choice, ToolSpec):
+        return None if choice == "auto" else choice
+    if len(request.tools) == 1:  # the same thing, in a form that more servers know
+        return "required"
+    return {"type": "function", "function": {"name": choice.name}}
 
 
 def _reasoning(call: Call) -> Obj:
@@ -85,10 +117,51 @@ def _reasoning(call: Call) -> Obj:
         "together": {"reasoning": {"enabled": on}},
         "qwen": {"enable_thinking": on},
         "qwen-chat-template": {"chat_template_kwargs": {"enable_thinking": on}},
+        "baseten": {"chat_template_args": {"enable_thinking": on}},
     }
-    switch = switches.get(form, {})
-    graded = call.compat.supports_reasoning_effort and (on or not switch)
-    return {**switch, "reasoning_effort": level} if graded else switch
+    compat, fields = call.compat, switches.get(form, {})
+    says_none = compat.supports_effort_none and (not fields or form == "baseten")
+    if compat.supports_reasoning_effort and (on or says_none):
+        fields["reasoning_effort"] = level
+    elif on and form == "mistral":
+        fields["prompt_mode"] = "reasoning"
+    if on and compat.thinking_token_budget_field:
+        fields[compat.thinking_token_budget_field] = min(call.budget, max(1, call.required_max_tokens - 1024))
+    return fields
+
+
+def _in_turns(messages: Iterator[Obj], call: Call) -> list[Obj]:
+    """Join the user's messages where they follow one another, and fill in a turn where a template wants one.
+
+    The templates of Mistral and Gemma want `user` and `assistant` by turns, and count neither calls nor results.
+    """
+    out: list[Obj] = []
+    wants_reply = call.takes_turns or call.compat.requires_assistant_after_tool_result
+    last_speaker = "assistant"
+    for message in messages:
+        role, before = message["role"], out[-1]["role"] if out else None
+        if role == before == "user":
+            out[-1]["content"] = _joined(out[-1]["content"], message["content"])
+            continue
+        if role in ("user", "developer") and before == "tool" and wants_reply:
+            out.append(_assistant(Message("assistant", (Text("I have the results."),)), call))
+        elif role == last_speaker == "assistant" and call.takes_turns:
+            out.append({"role": "user", "content": CONTINUES})
+            last_speaker = "user"
+        if role in ("user", "assistant") and "tool_calls" not in message:
+            last_speaker = role
+        out.append(message)
+    return out
+
+
+def _joined(first: str | list[Obj], second: str | list[Obj]) -> str | list[Obj]:
+    if isinstance(first, str) and isinstance(second, str):
+        return first + _BETWEEN_MESSAGES + second
+    return _as_parts(first) + _as_parts(second)
+
+
+def _as_parts(content: str | list[Obj]) -> list[Obj]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def _messages(call: Call) -> Iterator[Obj]:
@@ -97,7 +170,6 @@ def _messages(call: Call) -> Iterator[Obj]:
     if request.system:
         yield {"role": "developer" if developer else "system", "content": request.system}
     names: dict[str, str] = {}
-    after_results = False
     for is_result, group in groupby(request.messages, lambda message: message.role == "tool"):
         shown: list[Image] = []
         for message in group:
@@ -110,16 +182,10 @@ def _messages(call: Call) -> Iterator[Obj]:
                     names.update((block.id, block.name) for block in message.tool_calls)
                 yield _assistant(message, call)
             else:
-                if after_results and compat.requires_assistant_after_tool_result:
-                    yield {"role": "assistant", "content": "I have the results."}
                 # Many chat templates refuse a system message anywhere but first.
                 role = "developer" if developer and message.role != "user" and not images(message) else "user"
                 yield {"role": role, "content": _content(message)}
-            after_results = is_result
         if shown:
-            if compat.requires_assistant_after_tool_result:
-                yield {"role": "assistant", "content": "I have the results."}
-            after_results = False
             yield {"role": "user", "content": _content(Message("user", (Text("Images from the tools:"), *shown)))}
 
 
@@ -172,6 +238,8 @@ class Reader(Decoder):
         self._by_id: dict[str, int] = {}
         self._by_position: dict[int | None, int] = {}
         self._last_text = ""
+        self._arguments: dict[int, list[str]] = {}
+        self._identified: set[int] = set()
         self._nameless: dict[int | None, Obj] = {}
 
     def event(self, event: Any) -> None:
@@ -241,11 +309,12 @@ class Reader(Decoder):
         index = self._by_position.get(position)
         if id and name:
             known = self._by_id.get(id)
-            index = known if position is None or known == index else None
+            goes_on = bool(text.strip()) and not text.lstrip().startswith("{")
+            index = known if position is None or known == index or goes_on else None
         elif id:
             index = self._by_id.get(id, index if text else None)
-        elif name and text.startswith("{") and self._last_text.endswith("}"):  # whole calls that lack an id
-            index = None
+        elif name and index not in self._identified and text.startswith("{") and self._last_text.endswith("}"):
+            index = None  # whole calls, from a server that gives no ids
         self._last_text = text
         if index is None or position in self._nameless:
             early = self._nameless.setdefault(position, {"id": "", "text": []})
@@ -256,10 +325,14 @@ class Reader(Decoder):
             del self._nameless[position]
             index = self._by_id[early["id"]] = self.start("tool-call", early["id"], name)
             text = "".join(early["text"])
+            self._arguments[index] = []
+            if early["id"]:
+                self._identified.add(index)
         self._by_position[position] = self._by_position[None] = index
         if extra := fragment.get("extra_content"):  # where Gemini's compatible endpoint puts its signatures
             self.open[index]["extra_content"] = extra
         if text:
+            self._arguments[index].append(text)
             self.out.append(ToolCallDelta(index, text))
 
     def _count(self, usage: Obj) -> None:
@@ -280,8 +353,20 @@ class Reader(Decoder):
         return {**super().replay(), **self._state, **given(reasoning_details=details)}
 
     def finish(self) -> Finish:
-        if self.done and self._blocks:  # some hosts send no finish reason
-            self.reason = self.reason or "stop"
+        if self.done and self._blocks and not self.reason:
+            # Some hosts send no finish reason. But a gateway may also put the end marker on a stream that was cut.
+            if any(map(_stops_midway, self._arguments.values())):
+                raise cut_short()
+            self.reason = "stop"
         if self._nameless and self.reason and self.reason not in self.reasons:
-            raise LlmError("MALFORMED_RESPONSE", "The stream holds a tool call without a name.")
+            raise LlmError("MALFORMED_RESPONSE", "The stream holds a tool call without a name.", retryable=True)
         return super().finish()
+
+
+def _stops_midway(arguments: list[str]) -> bool:
+    text = "".join(arguments)
+    try:
+        from_json(text.strip() or "{}")
+    except ValueError as error:
+        return "EOF while parsing" in str(error)
+    return False

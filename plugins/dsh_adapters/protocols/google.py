@@ -9,8 +9,9 @@ from urllib.parse import quote
 
 from pydantic_core import from_json, to_json
 
-from dsh_llm.seam import FinishReason, Image, Message, Reasoning, Text, ToolCall, ToolCallDelta, Usage
+from dsh_llm.seam import FinishReason, Image, Json, Message, Reasoning, Text, ToolCall, ToolCallDelta, ToolSpec, Usage
 
+from .. import schemas
 from ..decoding import Decoder, Kind
 from ..errors import from_payload
 from ..wire import Call, Obj, given, images, result_text, turns
@@ -28,7 +29,7 @@ def path(call: Call) -> str:
 
 
 def body(call: Call) -> Obj:
-    request = call.request
+    request, schema = call.request, call.request.response_schema
     modern = not re.search(r"gemini-[12]\b", request.model)  # Gemini 3 and later
     names: dict[str, str] = {}
     merged = turns(request.messages, lambda m: _parts(m, names, modern), lambda part: "functionResponse" in part)
@@ -50,8 +51,11 @@ def body(call: Call) -> Obj:
             temperature=call.temperature,
             stopSequences=request.stop,
             thinkingConfig=_thinking(call, modern),
+            responseMimeType=schema and "application/json",
+            responseJsonSchema=schema and _schema(schema),
         ),
         tools=tools and [{"functionDeclarations": tools}],
+        toolConfig=_tool_config(request.tool_choice),
         systemInstruction=request.system and {"parts": [{"text": request.system}]},
         contents=contents,
     )
@@ -63,26 +67,31 @@ def _thinking(call: Call, modern: bool) -> Obj:
         return {"includeThoughts": True} if call.model.reasoning else {}
     if modern:
         least = "low" if pro else "minimal"
-        level = {"off": least, "minimal": least, "max": "high", "xhigh": "high"}.get(call.effort, call.effort)
+        has_xhigh = (
+            "xhigh" in call.model.efforts if call.model.efforts else re.search(r"gemini-[4-9]", call.request.model)
+        )
+        most = "xhigh" if has_xhigh else "high"
+        level = {"off": least, "minimal": least, "xhigh": most, "max": most}.get(call.effort, call.effort)
         return {"includeThoughts": call.thinks, "thinkingLevel": level.upper()}
-    budget = min(call.budget, 32768 if pro else 24576) if call.thinks else 128 if pro else 0
-    return {"includeThoughts": call.thinks, "thinkingBudget": budget}
+    smallest, largest = (128, 32768) if pro else (0, 24576)
+    return {"includeThoughts": call.thinks, "thinkingBudget": min(call.budget, largest) if call.thinks else smallest}
 
 
-def _schema(value: Any, names: bool = False) -> Any:
-    """Gemini ignores `const`, so it becomes an `enum` of one. With *names*, the keys are not keywords."""
-    if isinstance(value, list):
-        return [_schema(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if names:
-        return {name: _schema(item) for name, item in value.items()}
-    schema = {
-        key: item if key in ("default", "enum", "examples") else _schema(item, key in ("properties", "$defs"))
-        for key, item in value.items()
-        if key != "const"
-    }
-    return {**schema, "enum": [value["const"]]} if "const" in value else schema
+def _schema(schema: Json) -> Obj:
+    return schemas.mapped(dict(schema), _const_as_enum)
+
+
+def _const_as_enum(schema: Obj) -> Obj:
+    """Gemini ignores `const`."""
+    if "const" not in schema:
+        return schema
+    return {keyword: value for keyword, value in schema.items() if keyword != "const"} | {"enum": [schema["const"]]}
+
+
+def _tool_config(choice: str | ToolSpec) -> Obj | None:
+    if isinstance(choice, ToolSpec):
+        return {"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": [choice.name]}}
+    return None if choice == "auto" else {"functionCallingConfig": {"mode": "NONE" if choice == "none" else "ANY"}}
 
 
 def _parts(message: Message, names: dict[str, str], modern: bool) -> Iterator[Obj]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from typing import Any
+from zlib import crc32
 
 from dsh_llm.seam import (
     FinishReason,
@@ -24,7 +25,7 @@ from dsh_llm.seam import (
 
 from ..decoding import Decoder
 from ..errors import from_payload
-from ..wire import Call, Obj, cache_key, data_url, given, images, result_text
+from ..wire import Call, Obj, added_tool, cache_key, data_url, given, images, openai_format, result_text
 
 KEY_HEADER = "Authorization"
 HEADERS: dict[str, str] = {}
@@ -37,10 +38,9 @@ def path(call: Call) -> str:
 
 
 def body(call: Call) -> Obj:
-    request = call.request
-    reasons = call.effort != "off" and (
-        call.thinks or call.model.reasoning or re.match(r"o\d|gpt-[5-9]", request.model)
-    )
+    request, schema = call.request, call.request.response_schema
+    can_reason = call.model.reasoning or bool(re.match(r"o\d|gpt-[5-9]", request.model))
+    reasons = call.thinks or (can_reason and call.effort is None)
     reasoning = None
     if call.effort and call.compat.supports_reasoning_effort:
         reasoning = {"effort": call.effort, "summary": "auto"} if call.thinks else {"effort": "none"}
@@ -54,12 +54,20 @@ def body(call: Call) -> Obj:
         include=["reasoning.encrypted_content"] if reasons else None,
         **cache_key(call),
         tools=[_tool(tool, call) for tool in request.tools],
+        tool_choice=_tool_choice(request.tool_choice),
+        text=schema and {"format": {"type": "json_schema", **openai_format(schema)}},
         instructions=request.system,
         input=[item for message in request.messages for item in _items(message, call)],
     )
 
 
-def _tool(tool: ToolSpec | ToolAddition, call: Call) -> Obj:
+def _tool_choice(choice: str | ToolSpec) -> str | Obj | None:
+    if isinstance(choice, ToolSpec):
+        return {"type": "function", "name": choice.name}
+    return None if choice == "auto" else choice
+
+
+def _tool(tool: ToolSpec, call: Call) -> Obj:
     spelled = {"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.parameters}
     return {**spelled, "strict": False} if call.compat.supports_strict_mode else spelled
 
@@ -73,34 +81,47 @@ def _items(message: Message, call: Call) -> Iterator[Obj]:
         role = "developer" if message.role != "user" and call.compat.supports_developer_role else "user"
         if parts := [_part(block) for block in message.content if isinstance(block, Text | Image)]:
             yield {"type": "message", "role": role, "content": parts}
-        if added := [_tool(block, call) for block in message.content if isinstance(block, ToolAddition)]:
+        additions = (added_tool(block, call) for block in message.content if isinstance(block, ToolAddition))
+        if added := [_tool(tool, call) for tool in additions if tool]:
             yield {"type": "additional_tools", "role": "developer", "tools": added}
     else:
-        # Messages and calls go without item ids, and reasoning only if an item follows it: both are checked.
-        waiting: list[Obj] = []
-        for block in message.content:
-            if isinstance(block, Reasoning):
-                waiting += _reasoning(block)
-            elif isinstance(block, ToolCall) or (isinstance(block, Text) and block.text):
-                yield from waiting
-                waiting = []
-                yield _output(block) | {"status": "completed"}
+        yield from _outputs(message, call)
+
+
+def _outputs(message: Message, call: Call) -> Iterator[Obj]:
+    """An assistant's items. Reasoning goes only if an item follows it, and an id only with its reasoning."""
+    thoughts = [block for block in message.content if isinstance(block, Reasoning)]
+    with_ids = call.compat.replays_item_ids and all(_reasoning(block, True) for block in thoughts)
+    waiting: list[Obj] = []
+    for place, block in enumerate(message.content):
+        if isinstance(block, Reasoning):
+            waiting += _reasoning(block, with_ids)
+        elif isinstance(block, ToolCall) or (isinstance(block, Text) and block.text):
+            yield from waiting
+            waiting = []
+            item = {**_output(block), **(block.replay or {}), "status": "completed"}
+            if not with_ids:
+                item.pop("id", None)
+            if call.compat.replays_item_ids and isinstance(block, Text):  # OpenAI's types, which vLLM uses, need one
+                item.setdefault("id", f"msg_{crc32(message.id.encode(errors='replace')):08x}_{place}")
+            yield item
 
 
 def _output(block: Text | ToolCall) -> Obj:
     if isinstance(block, Text):
         content = [{"type": "output_text", "text": block.text, "annotations": []}]
-        return {"type": "message", "role": "assistant", "content": content, **(block.replay or {})}
+        return {"type": "message", "role": "assistant", "content": content}
     return {"type": "function_call", "call_id": block.id, "name": block.name, "arguments": block.arguments}
 
 
-def _reasoning(block: Reasoning) -> list[Obj]:
+def _reasoning(block: Reasoning, with_id: bool) -> list[Obj]:
     replay = block.replay or {}
     item = {"type": "reasoning", "summary": replay.get("summary", [])}
+    id = given(id=replay.get("id"))
     if "encrypted_content" in replay:
-        return [{**item, "encrypted_content": replay["encrypted_content"]}]
+        return [{**item, **(id if with_id else {}), "encrypted_content": replay["encrypted_content"]}]
     if replay.get("readable"):
-        return [{**item, **given(id=replay.get("id")), "content": [{"type": "reasoning_text", "text": block.text}]}]
+        return [{**item, **id, "content": [{"type": "reasoning_text", "text": block.text}]}]
     return []
 
 
@@ -166,9 +187,10 @@ class Reader(Decoder):
         whole: TextDelta | ReasoningDelta | ToolCallDelta
         if item["type"] == "function_call":
             self._unfinished_calls.discard(index)
+            self.open[index] |= given(id=item.get("id"))
             whole = ToolCallDelta(index, item.get("arguments") or "")
         elif item["type"] == "message":
-            self.open[index] |= given(phase=item.get("phase"))
+            self.open[index] |= given(id=item.get("id"), phase=item.get("phase"))
             whole = TextDelta(index, "".join(part.get("text") or part.get("refusal") or "" for part in content))
         else:
             secret = item.get("encrypted_content")
@@ -196,7 +218,7 @@ class Reader(Decoder):
             why = (response.get("incomplete_details") or {}).get("reason")
             self.reason = why if why == "content_filter" else "incomplete"
         elif self._unfinished_calls:
-            raise LlmError("MALFORMED_RESPONSE", "The response ended inside a tool call.")
+            raise LlmError("MALFORMED_RESPONSE", "The response ended inside a tool call.", retryable=True)
         else:
             self.reason = "completed"
         secrets = {item.get("id"): item.get("encrypted_content") for item in response.get("output") or ()}
