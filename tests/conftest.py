@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+PRIVATE_PREFIXES = ("DSH_", "DEEPSEEK_", "AWS_", "GOOGLE_", "ANTHROPIC_", "CLOUDFLARE_", "COPILOT_", "TEMPORAL_")
+PRIVATE_SUFFIXES = ("_API_KEY", "_BASE_URL", "HF_TOKEN")
+
 
 @pytest.fixture
 def anyio_backend():
@@ -13,7 +16,7 @@ def anyio_backend():
 def home(tmp_path_factory, monkeypatch):
     """An empty `$DSH_HOME`, so that no test sees the developer's own files or keys."""
     for name in list(os.environ):
-        if name.startswith(("DSH_", "DEEPSEEK_", "AWS_", "GOOGLE_")) or name.endswith("_API_KEY"):
+        if name.startswith(PRIVATE_PREFIXES) or name.endswith(PRIVATE_SUFFIXES):
             monkeypatch.delenv(name)
     folder = tmp_path_factory.mktemp("home")
     (folder / ".dsh").mkdir()
