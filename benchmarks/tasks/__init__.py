@@ -1,0 +1,1 @@
+"""Twelve small repository tasks, run on dsh, DSH and Pi with one small local model."""
