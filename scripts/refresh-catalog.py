@@ -132,6 +132,10 @@ def quirks(model):
         found["supportsEffortNone"] = False
     if model["api"] == "mistral-conversations" and model["reasoning"] and not levels:
         found["supportsReasoningEffort"] = False
+    if model["api"] == "openai-responses" and not written.get("supportsStrictMode"):
+        found["supportsStrictMode"] = False
+    if (model["provider"], model["api"]) == ("azure", "openai-completions"):  # it is not a model of OpenAI's
+        found |= {"supportsDeveloperRole": False, "supportsPromptCacheKey": False}
     return found
 
 

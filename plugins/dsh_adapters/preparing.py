@@ -121,7 +121,7 @@ def _room(window: int, prompt_bytes: int) -> int:
     A token is about four bytes, and three is a cautious guess. Caution alone would leave a nearly full window no
     room at all, so the answer gets at least half of what is likely to be free.
     """
-    cautious = window - prompt_bytes // 3 - _LEAST_LIMIT
+    cautious = window - prompt_bytes // 3 - min(window // 16, _LIMIT_STEP)
     likely = window - prompt_bytes // 4
     room = max(cautious, likely // 2)
     return max(room - room % _LIMIT_STEP if room > 4 * _LIMIT_STEP else room, _LEAST_LIMIT)

@@ -63,6 +63,7 @@ _MISTRAL = {
     "structuredOutput": "without-tools",
 }
 _OPENROUTER = {"thinkingFormat": "openrouter", "cacheControlFormat": "anthropic", "sessionHeader": "x-session-id"}
+_COPILOT = {"supportsEffortNone": False}
 _OPENCODE = {"sessionHeader": "x-opencode-session"}
 _UNFORCED = {"supportsToolChoice": False}
 _GRAMMAR = {"structuredOutput": "without-tools"}
@@ -89,7 +90,7 @@ _ADJUSTMENTS: dict[str, dict[str, Any]] = {
         "other_secrets": ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
     },
     "google-vertex": {"host": "vertex", "base_url": ""},
-    "github-copilot": {"host": "copilot", "base_url": "", "api": "openai-completions"},
+    "github-copilot": {"host": "copilot", "base_url": "", "api": "openai-completions", "compat": _COPILOT},
     "opencode": {"compat": _OPENCODE},
     "opencode-go": {"compat": _OPENCODE},
     "moonshotai-cn": {"compat": _UNFORCED},

@@ -50,7 +50,7 @@ def body(call: Call) -> Obj:
             maxOutputTokens=call.max_tokens,
             temperature=call.temperature,
             stopSequences=request.stop,
-            thinkingConfig=_thinking(call, modern),
+            thinkingConfig=_thinking(call),
             responseMimeType=schema and "application/json",
             responseJsonSchema=schema and _schema(schema),
         ),
@@ -61,11 +61,11 @@ def body(call: Call) -> Obj:
     )
 
 
-def _thinking(call: Call, modern: bool) -> Obj:
+def _thinking(call: Call) -> Obj:
     pro = "pro" in call.request.model  # these cannot stop thinking altogether
     if call.effort is None:
         return {"includeThoughts": True} if call.model.reasoning else {}
-    if modern:
+    if re.search(r"gemini-([3-9]|.*-latest)|gemma-?[4-9]", call.request.model):  # these take a level, the rest a budget
         least = "low" if pro else "minimal"
         has_xhigh = (
             "xhigh" in call.model.efforts if call.model.efforts else re.search(r"gemini-[4-9]", call.request.model)

@@ -43,7 +43,10 @@ def body(call: Call) -> Obj:
     reasons = call.thinks or (can_reason and call.effort is None)
     reasoning = None
     if call.effort and call.compat.supports_reasoning_effort:
-        reasoning = {"effort": call.effort, "summary": "auto"} if call.thinks else {"effort": "none"}
+        if call.thinks:
+            reasoning = {"effort": call.effort, "summary": "auto"}
+        elif call.compat.supports_effort_none:
+            reasoning = {"effort": "none"}
     return given(
         model=request.model,
         stream=True,
