@@ -11,13 +11,18 @@ import anyio
 from dsh_core import Context, plugin
 
 from ._opening import charged, cost, opening
-from .seam import RETRY, STREAM, PreparedCall, Retry, RetryPolicy, Stream
+from .seam import RETRY, RETRY_DELAY, STREAM, LlmError, PreparedCall, Retry, RetryPolicy, Stream
 
 
 @plugin
 def retry(ctx: Context) -> None:
     """Repeat a model call that fails before any output, with back-off."""
     ctx.on(STREAM, lambda call, next: _retrying(call, next) if call.request.retry else next())
+    ctx.on(RETRY_DELAY, _delay)
+
+
+def _delay(call: PreparedCall, error: LlmError, attempt: int) -> float | None:
+    return (call.model.retry_policy or RetryPolicy()).delay(error, attempt)
 
 
 async def _retrying(call: PreparedCall, next: Callable[[], Stream]) -> Stream:
@@ -25,7 +30,7 @@ async def _retrying(call: PreparedCall, next: Callable[[], Stream]) -> Stream:
     for attempt in count(1):
         async with aclosing(next()) as stream:
             held, error = await opening(stream)
-            delay = (call.model.retry_policy or RetryPolicy()).delay(error, attempt) if error else None
+            delay = _delay(call, error, attempt) if error else None
             if not error or delay is None:
                 for chunk in held:
                     yield charged(chunk, wasted)

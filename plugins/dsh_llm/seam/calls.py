@@ -156,6 +156,11 @@ ROUTES = Point[Route]("llm/routes")
 STREAM = Waterfall[Stream, PreparedCall]("llm/stream")
 """A listener takes `(call, next)` and returns a stream. `next(other)` sends another prepared call instead."""
 RETRY = Event[Retry]("llm/retry")
+RETRY_DELAY = Event[PreparedCall, LlmError, int]("llm/retry-delay")
+"""Asked with `bail`, of a call that failed after its output began and of the number of failures so far.
+
+The answer is the seconds to wait before the caller makes it again. With none, the caller gives up.
+"""
 
 
 async def probe_model(gen: Generation, provider: str, model: str) -> None:
