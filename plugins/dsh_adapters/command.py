@@ -1,4 +1,4 @@
-"""`dsh models`: the models that the routes list, or that an endpoint says it serves."""
+"""`dsh models`: the models that the routes list or an endpoint serves, and whether one of them works."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from typing import Any
 
 from dsh_core import MAIN, Context, Generation, plugin
 from dsh_credentials.seam import CredentialError
-from dsh_llm.seam import ROUTES, LlmError, ModelInfo
+from dsh_llm.seam import DEFAULT_MODEL, LLM, ROUTES, LlmError, ModelInfo, probe_model
 
 
-@plugin(provides=[MAIN])
+@plugin(provides=[MAIN], uses=[LLM, DEFAULT_MODEL])
 def command(ctx: Context) -> None:
     """The `dsh models` command."""
     ctx.provide(MAIN, partial(_main, ctx))
@@ -29,14 +29,24 @@ async def _main(ctx: Context, argv: Sequence[str]) -> int:
     parser.add_argument("--reasoning", action="store_true", help="keep those that reason")
     parser.add_argument("--min-context", type=int, default=0, metavar="TOKENS")
     parser.add_argument("--ask", metavar="PROVIDER", help="ask this provider's endpoint what it serves")
-    parser.add_argument("--json", action="store_true", help="print a JSON list")
+    parser.add_argument(
+        "--check",
+        nargs="?",
+        const="",
+        metavar="PROVIDER/MODEL",
+        help="try a model, or the default one, in a short real conversation, and print a report that is safe to share",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
     args = parser.parse_intermixed_args(argv)
     with ctx.lease() as gen:
         providers = gen.contributions(ROUTES)
         if (named := args.ask or args.provider) and named not in providers:
             parser.error(f"there is no provider {named!r}. The providers are: {', '.join(providers)}")
         try:
-            found = [model for name in ([named] if named else providers) for model in await _models(gen, name, args)]
+            if args.check is not None:
+                return await _check(gen, args.check or args.provider, args.json)
+            names = [named] if named else providers
+            found = [model for name in names for model in await _models(gen, name, args)]
         except (LlmError, CredentialError) as error:
             print(f"dsh: {getattr(error, 'code', 'INVALID_CREDENTIAL')}: {error}", file=sys.stderr)
             return 1
@@ -47,6 +57,28 @@ async def _main(ctx: Context, argv: Sequence[str]) -> int:
     else:
         print("dsh: no listed model matches. An unlisted one still works: --model PROVIDER/MODEL.", file=sys.stderr)
     return 0 if found else 1
+
+
+async def _check(gen: Generation, spec: str | None, as_json: bool) -> int:
+    from .check import Check
+
+    choice = await gen[DEFAULT_MODEL].choose(gen, spec)
+    await probe_model(gen, choice.provider, choice.model)
+    check, outcomes = Check(gen, choice), []
+    facts = check.facts()
+    if not as_json:
+        print("{model} over {protocol}, with a window of {contextWindow:,} tokens".format_map(facts))
+        print("dsh {dsh}, Python {python}, {system}\n".format_map(facts), flush=True)
+    async for outcome in check.run():
+        outcomes.append(outcome)
+        if not as_json:
+            print(f"{outcome.result:<9}{outcome.name:<19}{outcome.detail}".rstrip(), flush=True)
+    usage = check.usage
+    if as_json:
+        print(json.dumps({**facts, "checks": [each._asdict() for each in outcomes], "usage": usage.to_json()}, indent=1))
+    else:
+        print(f"\n{usage.prompt} tokens in, {usage.output} out" + (f", ${usage.cost:.4f}" if usage.cost else ""))
+    return int(any(outcome.result == "failed" for outcome in outcomes))
 
 
 async def _models(gen: Generation, provider: str, args: argparse.Namespace) -> list[ModelInfo]:
@@ -89,8 +121,12 @@ def _table(models: list[ModelInfo]) -> str:
                 f"{model.max_tokens:,}",
                 f"{model.prices.input:g}" if model.prices.input else "-",
                 f"{model.prices.output:g}" if model.prices.output else "-",
-                " ".join(["vision"] * model.vision + ["reasoning"] * model.reasoning),
+                " ".join(word for word, has in (("vision", model.vision), ("reasoning", model.reasoning)) if has),
             )
         )
     width = max(len(row[0]) for row in rows)
-    return "\n".join(f"{row[0]:<{width}}  {'{:>10}{:>10}{:>9}{:>9}  {}'.format(*row[1:])}".rstrip() for row in rows)
+    lines = (
+        f"{name:<{width}}  {context:>10}{output:>10}{price_in:>9}{price_out:>9}  {abilities}".rstrip()
+        for name, context, output, price_in, price_out, abilities in rows
+    )
+    return "\n".join(lines)
