@@ -7,11 +7,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ._cli import main
+    from ._cli._options import add_option, parse_options
     from ._live.child import Child
     from ._live.generation import Generation
     from ._live.inspection import RowInfo
+    from ._model.checks import CHECKS, Finding, Restriction
     from ._model.errors import CompositionError, ContextError, Problem, ServiceError
     from ._model.flag import Flag
+    from ._model.handover import Handover, resumable
     from ._model.home import home
     from ._model.keys import MAIN, Event, Point, Service, Waterfall, optional
     from ._model.plugin import Plugin, plugin
@@ -21,6 +25,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BEFORE_RELOAD",
+    "CHECKS",
     "MAIN",
     "REPORT",
     "STATE",
@@ -30,23 +35,34 @@ __all__ = [
     "ContextError",
     "Edit",
     "Event",
+    "Finding",
     "Flag",
     "Generation",
+    "Handover",
     "Plugin",
     "Point",
     "Problem",
     "Report",
+    "Restriction",
     "RowInfo",
     "Service",
     "ServiceError",
     "Tree",
     "Waterfall",
+    "add_option",
     "home",
+    "main",
     "optional",
+    "parse_options",
     "plugin",
+    "resumable",
 ]
 
 _MODULES = {
+    "_cli": "main",
+    "_cli._options": "add_option parse_options",
+    "_model.checks": "CHECKS Finding Restriction",
+    "_model.handover": "Handover resumable",
     "_live.child": "Child",
     "_plan.edit": "Edit",
     "_model.errors": "CompositionError ContextError Problem ServiceError",

@@ -13,6 +13,7 @@ import anyio
 from ._code import Code
 from ._composition import Layer
 from ._live import inspection
+from ._live.advice import Adviser
 from ._live.child import Child
 from ._live.context import BaseContext, Facilities
 from ._live.drain import Drain
@@ -68,7 +69,7 @@ class Tree:
         self._overrides: Overrides = {}
         self._publisher = Publisher()
         self._views = self._publisher.views
-        self._reporter = Reporter(self._publisher, report)
+        self._reporter = Reporter(self._publisher, report, Adviser(self._graph, self.lease).news)
         self._drain = Drain(self._publisher, code, self._reporter)
         self._transactor = Transactor(self._begin, self._reporter)
         self._loader = Loader(layers, self._overrides, code, self._transactor, self._reporter, self.lease)

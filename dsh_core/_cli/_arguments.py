@@ -10,7 +10,7 @@ _USAGE = """\
 dsh [TASK]
        dsh COMMAND [options] [its arguments]
        dsh --profile NAME|FILE [options] [its arguments]"""
-_OPTIONS = ("--profile", "--patch", "--watch", "--dump-config", "--version", "-V")
+OPTIONS = ("--profile", "--patch", "--watch", "--dump-config", "--version", "-V")
 _TOOLS = {
     "check": "find every error in a composition, starting nothing",
     "tree": "draw the rows, and what each provides and needs",
@@ -85,7 +85,7 @@ def _take_options(words: list[str], *, anywhere: bool) -> list[str]:
     taken: list[str] = []
     at = 0
     while at < len(words) and words[at] != "--" and (anywhere or not at):
-        if words[at].partition("=")[0] in _OPTIONS:
+        if words[at].partition("=")[0] in OPTIONS:
             end = at + (2 if words[at] in ("--profile", "--patch") else 1)
             taken += words[at:end]
             del words[at:end]

@@ -285,7 +285,8 @@ class Composer:
                 if key == "insert" and not draft.group:
                     raise value.error(f"{draft.id!r} is not a group, so nothing can be inserted. Remove the `id`.")
                 if key == "insert" or (key == "config" and draft.group):
-                    self._members(value, draft, f"`{key}` of the group {draft.id!r}", replace=key == "config")
+                    replace = key == "config" and not value.append
+                    self._members(value, draft, f"`{key}` of the group {draft.id!r}", replace=replace)
                 else:
                     draft.set(key, value)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._model.errors import CompositionError, Problem
-from .._model.row import KeyPath, Mark
+from .._model.row import Appended, Dropping, KeyPath, Loss, Mark
 
 MAX_DEPTH = 64
 KINDS: dict[type, str] = {dict: "a mapping", list: "a list", str: "text", bool: "true or false", type(None): "empty"}
@@ -35,6 +35,9 @@ class Value(NamedTuple):
     """A `dict` or `list` of values, or a scalar."""
     mark: Mark | None = None
     replace: bool = False
+    append: bool = False
+    losses: tuple[Loss, ...] = ()
+    """The entries that earlier layers had here, and that were dropped without a `!replace`."""
 
     def problem(self, message: str) -> Problem:
         return Problem(message, str(self.mark or ""))
@@ -55,12 +58,13 @@ class Value(NamedTuple):
     def plain(self, path: KeyPath, marks: dict[KeyPath, Mark], problems: list[Problem]) -> Any:
         """A fresh copy as ordinary data. Fills *marks* from *path* down, and reports what is unresolved."""
         if self.mark:
-            marks[path] = self.mark
+            marks[path] = Dropping(self.mark.file, self.mark.line, self.losses) if self.losses else self.mark
         data = self.data
         if isinstance(data, dict):
             return {key: value.plain((*path, key), marks, problems) for key, value in data.items()}
         if isinstance(data, list):
-            return [value.plain((*path, index), marks, problems) for index, value in enumerate(data)]
+            entries = [value.plain((*path, index), marks, problems) for index, value in enumerate(data)]
+            return Appended(entries) if self.append else entries
         if isinstance(data, Unresolved):
             problems.append(self.problem(data.reason))
             return None
@@ -81,7 +85,23 @@ def wrap(data: object, depth: int = 0) -> Value:
 
 
 def merge(old: Value | None, new: Value) -> Value:
-    """Mappings merge; anything else, and whatever is tagged `!replace`, replaces."""
-    if old is None or new.replace or not (isinstance(old.data, dict) and isinstance(new.data, dict)):
+    """Mappings merge, and a list tagged `!append` is added on. Anything else, or what is tagged `!replace`, replaces."""
+    if old is None or new.replace:
         return new
-    return Value({**old.data, **{key: merge(old.data.get(key), value) for key, value in new.data.items()}}, new.mark)
+    if isinstance(old.data, dict) and isinstance(new.data, dict):
+        merged = {key: merge(old.data.get(key), value) for key, value in new.data.items()}
+        return Value({**old.data, **merged}, new.mark)
+    if new.append and old.data is not None:
+        earlier = old.expect(list, f"the value that {new.mark} appends to", "a list")
+        new = Value([*earlier, *new.data], new.mark, append=old.append)
+    return new._replace(losses=_losses(old, new))
+
+
+def _losses(old: Value, new: Value) -> tuple[Loss, ...]:
+    """A row made in code has no way to say `!replace`, so it is taken to mean it."""
+    if not new.mark:
+        return ()
+    entries = old.data if isinstance(old.data, list) else []
+    at_risk = [*old.losses, *(Loss(entry.plain((), {}, []), entry.mark, new.mark) for entry in entries if entry.mark)]
+    kept = {repr(entry.plain((), {}, [])) for entry in new.data} if at_risk and isinstance(new.data, list) else set()
+    return tuple(loss for loss in at_risk if repr(loss.entry) not in kept)

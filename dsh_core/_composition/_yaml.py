@@ -18,7 +18,7 @@ from ._value import MAX_DEPTH, UNSET, EnvMark, Unresolved, Value
 
 MAX_ALIASED = 100_000
 _STANDARD = "tag:yaml.org,2002:"
-_TAGS = {"!", "!env", "!replace", "!!js", "!!str", "!!map", "!!seq"}
+_TAGS = {"!", "!append", "!env", "!replace", "!!js", "!!str", "!!map", "!!seq"}
 _WORDS = {"": None, "~": None} | {
     spelling: value
     for word, value in (("null", None), ("true", True), ("false", False))
@@ -155,12 +155,15 @@ class _Reader:
     def _tagged(self, tag: str, value: Value) -> Value:
         if tag == "!env":
             return _env(value)
+        if tag == "!append":
+            value.expect(list, "what follows !append", "a list, such as [NAME]")
+            return value._replace(append=True)
         if tag == "!!js":
             from ._js import js
 
             return js(value)
         if tag not in _TAGS:
-            fix = suggest(tag, _TAGS) or " Use !env or !replace, or quote the text."
+            fix = suggest(tag, _TAGS) or " Use !append, !env or !replace, or quote the text."
             self.problems.append(value.problem(f"unknown tag {tag}.{fix}"))
         return value._replace(replace=tag == "!replace")
 

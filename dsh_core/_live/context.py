@@ -65,6 +65,11 @@ class BaseContext:
         """A path from the config, with `~` expanded, relative to the file that set the config's *key*."""
         row = self._instance.row
         mark = row.marks.get(("config", key))
+        entries = row.config.get(key) if isinstance(row.config, dict) else None
+        for index, entry in enumerate(entries if isinstance(entries, list) else ()):
+            if isinstance(entry, str) and Path(entry) == Path(written):  # with `!append`, each has its own file
+                mark = row.marks.get(("config", key, index), mark)
+                break
         base = Path(mark.file).parent if mark and Path(mark.file).is_file() else row.base
         return ((base or Path()) / Path(written).expanduser()).absolute()
 

@@ -14,13 +14,18 @@ from .publisher import Publisher
 
 
 class Reporter:
-    def __init__(self, publisher: Publisher, sink: Callable[[Report], None]) -> None:
+    def __init__(self, publisher: Publisher, sink: Callable[[Report], None], advise: Callable[[], list[str]]) -> None:
+        """*advise* gives the warnings that follow a start or a reload."""
+        self._advise = advise
         self.history: deque[Report] = deque(maxlen=200)
         self._publisher = publisher
         self._sink = sink
 
     def report(self, kind: Kind, message: str = "", **details: Any) -> None:
         self.announce(REPORT, self._record(kind, message, **details))
+        if kind in ("start", "reload"):
+            for warning in self._advise():
+                self.report("warning", warning)
 
     def announce(self, event: str, *args: object) -> None:
         """Emit one of the tree's own events, which no listener can make fail."""

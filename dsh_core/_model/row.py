@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .plugin import Plugin
 
@@ -23,6 +23,25 @@ class Mark:
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
+
+
+class Loss(NamedTuple):
+    """An entry of a list, where it was written, and the list in a later layer that lacks it."""
+
+    entry: Any
+    at: Mark
+    by: Mark
+
+
+@dataclass(frozen=True, slots=True)
+class Dropping(Mark):
+    """The mark of a value that took the place of an earlier layer's list, without saying `!replace`."""
+
+    losses: tuple[Loss, ...] = ()
+
+
+class Appended(list[Any]):
+    """A list in a config that was only ever `!append`ed to, and so extends its field's default."""
 
 
 @dataclass(slots=True, eq=False)
@@ -43,6 +62,8 @@ class Row:
     disabled: bool = False
     spare: bool = False
     """With an unmet need it counts as disabled, where any other row is an error."""
+    standby: bool = False
+    """It counts as disabled if it provides `MAIN`, and so does a row that is not on standby."""
     inject: tuple[str, ...] = ()
     isolate: Mapping[str, bool | str] = field(default_factory=lambda: _NONE)
     intercept: Mapping[str, Mapping[str, Any]] = field(default_factory=lambda: _NONE)

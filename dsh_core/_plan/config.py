@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from .._model.errors import CompositionError, Problem, describe, suggest
 from .._model.plugin import Plugin
-from .._model.row import KeyPath, Row
+from .._model.row import Appended, KeyPath, Row
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -30,7 +30,7 @@ def copied(data: Any) -> Any:
     """A copy of the mappings and lists in *data*. Any other object is shared."""
     if type(data) is dict:
         return {key: copied(value) for key, value in data.items()}
-    return [copied(value) for value in data] if type(data) is list else data
+    return [copied(value) for value in data] if type(data) in (list, Appended) else data
 
 
 def validate(row: Row, plugin: Plugin) -> BaseModel | None:
@@ -45,10 +45,12 @@ def validate(row: Row, plugin: Plugin) -> BaseModel | None:
     from pydantic import ValidationError
 
     try:
-        return model.model_validate(
-            {} if row.config is None else copied(row.config),
-            extra=None if "extra" in model.model_config else "forbid",
-        )
+        written = {} if row.config is None else row.config
+        extra: Literal["forbid"] | None = None if "extra" in model.model_config else "forbid"
+        config = model.model_validate(copied(written), extra=extra)  # first as written, so errors have their lines
+        if extended := _onto_defaults(model, written):
+            config = model.model_validate(copied({**written, **extended}), extra=extra)
+        return config
     except ValidationError as error:
         details = error.errors(include_input=False, include_url=False)
     except Exception as error:  # a validator's own fault
@@ -56,6 +58,18 @@ def validate(row: Row, plugin: Plugin) -> BaseModel | None:
         raise CompositionError([Problem(message, row.where("config"), row.id, "config", error)]) from error
     # Raised out here because pydantic's error, as a cause, would carry the rejected input and its secrets.
     raise CompositionError(dict.fromkeys(_problem(row, model, detail) for detail in details))
+
+
+def _onto_defaults(model: type[BaseModel], written: Any) -> dict[str, list[Any]]:
+    """Each top-level list that was `!append`ed to a field's default, with that default in front."""
+    extended = {}
+    for key, value in written.items() if isinstance(written, dict) else ():
+        if isinstance(value, Appended):
+            fields = [field for name, field in model.model_fields.items() if key in (name, field.alias)]
+            default = fields[0].get_default(call_default_factory=True, validated_data={}) if fields else None
+            if default and isinstance(default, list | tuple | set | frozenset):
+                extended[key] = [*default, *value]
+    return extended
 
 
 def _problem(row: Row, model: type[BaseModel], detail: Mapping[str, Any]) -> Problem:

@@ -7,6 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Generic
 
 from .._model.errors import CompositionError, Problem, suggest
+from .._model.keys import MAIN
 from .._model.plugin import Plugin
 from .._model.row import Row
 from .config import same, validate
@@ -157,6 +158,7 @@ class Plan(Generic[InstanceT]):
         """Check each node whose surroundings changed, and stop it if its needs now resolve differently."""
         graph = self.graph
         while self._touched:
+            self._choose_app()
             touched, self._touched = self._touched, {}
             for id in touched:
                 node = graph.nodes.get(id)
@@ -167,8 +169,7 @@ class Plan(Generic[InstanceT]):
                         self._clash(name, graph.nodes[first], node)
                 unmet = [n for n in node.needs if n.required and not node.owner and not graph.provider(node, n.slot)]
                 if unmet and node.row.spare:
-                    self._stop(id)
-                    self._put(id, Node(node.row, node.place._replace(enabled=False), None, None, None))
+                    self._leave_out(id)
                     continue
                 for need in unmet:
                     self._unmet(node, need)
@@ -176,6 +177,18 @@ class Plan(Generic[InstanceT]):
                     self.waiting[id] = None
                 elif self.bindings(node) != node.instance.injects:
                     self._stop(id)
+
+    def _choose_app(self) -> None:
+        apps = self.graph.providers.of(MAIN)
+        standby = [id for id in apps if self.graph.nodes[id].row.standby]
+        if len(standby) < len(apps):
+            for id in standby:
+                self._leave_out(id)
+
+    def _leave_out(self, id: str) -> None:
+        self._stop(id)
+        node = self.graph.nodes[id]
+        self._put(id, Node(node.row, node.place._replace(enabled=False), None, None, None))
 
     def _validated(self, node: Node[InstanceT]) -> object:
         assert node.plugin

@@ -1,0 +1,24 @@
+"""Which command this process is: `dsh` itself, or a build with a name of its own."""
+
+from __future__ import annotations
+
+import sys
+from typing import NamedTuple
+
+
+class Brand(NamedTuple):
+    """The arguments of `main`."""
+
+    name: str = "dsh"
+    profile: str | None = None
+    terminal: str | None = None
+    version: str | None = None
+    description: str | None = None
+
+
+current = Brand()
+
+
+def say(message: str) -> None:
+    if sys.stderr:
+        print(f"{current.name}: {message}", file=sys.stderr, flush=True)
