@@ -9,12 +9,12 @@ from typing import Any, Literal
 from pydantic import Field
 
 from dsh_core import Context, Generation, plugin
-from dsh_llm.seam import DEFAULT_MODEL, LLM, Image, LlmError, Message, Request, Text, ToolCall, Usage
-from dsh_sessions.seam import Session
+from dsh_llm.seam import DEFAULT_MODEL, LLM, Image, LlmError, Message, Request, Text, ToolCall, Usage, probe_model
+from dsh_sessions.seam import Events, Session
 
 from . import tokens
 from .config import Settings
-from .seam import COMPACTOR, Turn
+from .seam import COMPACTOR, Role, Turn
 
 KIND = "compact-checkpoint"
 INSTRUCTIONS = """\
@@ -59,7 +59,7 @@ class Summaries:
 
     async def compact(self, gen: Generation, turn: Turn, why: Literal["step", "overflow", "asked"]) -> bool:
         session = turn.agent.session
-        context = session.last("request/context")
+        context = session.last(Events.REQUEST_CONTEXT)
         if not context or not (self._config.auto or why == "asked"):
             return False
         policy = self._policies.get((context.data["provider"], context.data["model"]), self._config)
@@ -79,7 +79,7 @@ class Summaries:
         if not any(message.role != "developer" and message.kind != KIND for _, message in older):
             return False
         try:
-            await _replace(gen, turn, older, policy, min(policy.max_tokens, window // 8))
+            await _replace(gen, turn, older, policy, min(policy.max_tokens, window // 8), why == "asked")
         except LlmError:
             if why == "asked":
                 raise
@@ -89,15 +89,15 @@ class Summaries:
 
 def _fixed(session: Session) -> int:
     """The tokens of the system prompt and the tools."""
-    events = session.last("system/message"), session.last("request/header")
+    events = session.last(Events.SYSTEM_MESSAGE), session.last(Events.REQUEST_HEADER)
     return sum(tokens.in_text(str(event.data)) for event in events if event)
 
 
 def _used(session: Session) -> int:
     """The provider's count for the last answer, if that still holds, and an estimate of all that follows it."""
-    last, count = session.last("assistant/message"), 0
+    last, count = session.last(Events.ASSISTANT_MESSAGE), 0
     usage = Usage.from_json(last.data.get("usage", {})) if last else Usage()
-    summary = session.last("compaction/summary")
+    summary = session.last(Events.COMPACTION_SUMMARY)
     counted = last.seq if last and usage.prompt and not (summary and summary.seq > last.seq) else None
     for seq, message in reversed(session.history):
         if seq == counted:
@@ -107,7 +107,7 @@ def _used(session: Session) -> int:
 
 
 def _failed_in_this_turn(session: Session) -> bool:
-    end, start = session.last("compaction/end"), session.last("turn/start")
+    end, start = session.last(Events.COMPACTION_END), session.last(Events.TURN_START)
     return bool(end and start and end.seq > start.seq and "error" in end.data)
 
 
@@ -118,7 +118,7 @@ def _older(session: Session, used: int, retain: float, most: float, overflow: bo
     scale = max(1, (used - _fixed(session)) / (sum(sizes) or 1))
     if overflow:  # the window or the estimate was wrong, so trust neither
         retain = most = min(retain, sum(sizes) * scale / 4)
-    started, ended = session.last("turn/start"), session.last("turn/end")
+    started, ended = session.last(Events.TURN_START), session.last(Events.TURN_END)
     since = started.seq if started and not (ended and ended.seq > started.seq) else session.events[-1].seq
     cut, kept, answered = len(history), 0.0, False
     for index in reversed(range(len(history))):
@@ -133,29 +133,40 @@ def _older(session: Session, used: int, retain: float, most: float, overflow: bo
 
 
 async def _replace(
-    gen: Generation, turn: Turn, older: Sequence[tuple[int, Message]], policy: Policy, size: int
+    gen: Generation, turn: Turn, older: Sequence[tuple[int, Message]], policy: Policy, size: int, asked: bool
 ) -> None:
     session = turn.agent.session
     mark: dict[str, Any] = {"compactionId": os.urandom(8).hex()}
-    session.append("compaction/start", mark)
+    session.append(Events.COMPACTION_START, mark)
     outcome = {"error": "interrupted"}
+    transcript = "\n\n".join(line for _, message in older for line in _lines(message))
+    wishes = turn.spec.instructions if asked else ""
+    spent: list[Usage] = []
     try:
-        summary = await _summarise(gen, turn, "\n\n".join(line for _, m in older for line in _lines(m)), policy, size)
-        session.append("compaction/summary", {**mark, "summary": summary, "shadowedSeqs": [seq for seq, _ in older]})
-        session.append("user/message", Message.user(PREFACE + summary, KIND).to_json(), (older[0][0], older[-1][0]))
+        summary = await _summarise(gen, turn, transcript, policy, size, wishes, spent)
+        seqs = [seq for seq, _ in older]
+        session.append(Events.COMPACTION_SUMMARY, {**mark, "summary": summary, "shadowedSeqs": seqs})
+        Events.USER_MESSAGE.append(session, Message.user(PREFACE + summary, KIND).to_json(), (seqs[0], seqs[-1]))
         outcome = {}
     except LlmError as error:
         outcome = {"error": str(error)}
         raise
     finally:
-        session.append("compaction/end", mark | outcome)
+        cost = {"usage": sum(spent, Usage()).to_json(), "requests": len(spent)}
+        session.append(Events.COMPACTION_END, mark | outcome | cost)
 
 
-async def _summarise(gen: Generation, turn: Turn, transcript: str, policy: Policy, size: int) -> str:
-    """Fold the transcript into notes, in as many pieces as the summariser's own window needs."""
-    chooser = gen[DEFAULT_MODEL]
-    choice = await chooser.choose(gen, turn.agent.options.model)
+async def _summarise(
+    gen: Generation, turn: Turn, transcript: str, policy: Policy, size: int, wishes: str, spent: list[Usage]
+) -> str:
+    """Fold the transcript into notes, in as many pieces as the summariser's own window needs.
+
+    The usage of each request is added to *spent*.
+    """
+    options = turn.agent.options
+    choice = await gen[DEFAULT_MODEL].choose(gen, options.model or Role.of(gen, options).model)
     provider, model = policy.summarization_provider or choice.provider, policy.summarization_model or choice.model
+    await probe_model(gen, provider, model)
     info = gen[LLM].prepare(gen, Request(provider, model, ())).model
     size = max(1, min(size, info.max_tokens, info.context_window // 8))
     piece = info.context_window * 2 // 3 * 3  # two thirds of the window, at a cautious three bytes a token
@@ -166,7 +177,7 @@ async def _summarise(gen: Generation, turn: Turn, transcript: str, policy: Polic
             provider,
             model,
             (Message.user(f"<earlier-notes>\n{notes}\n</earlier-notes>\n{text}" if notes else text),),
-            INSTRUCTIONS,
+            f"{INSTRUCTIONS}\nThe user asks this of the notes: {wishes}" if wishes else INSTRUCTIONS,
             reasoning_effort="off" if info.reasoning else None,
             max_tokens=size,
             session_id=turn.agent.id,
@@ -175,6 +186,7 @@ async def _summarise(gen: Generation, turn: Turn, transcript: str, policy: Polic
         )
         reply = await gen[LLM].prepare(gen, request).complete()
         turn.spend(reply.usage)
+        spent.append(reply.usage)
         if reply.finish in ("stop", "max-tokens") and reply.message.text.strip():
             rest, notes = rest[piece:], reply.message.text.strip()
             continue

@@ -7,16 +7,14 @@ import re
 from dataclasses import replace
 
 from dsh_llm.seam import Image, LlmError, Message, Text
-from dsh_sessions.seam import Session
+from dsh_sessions.seam import Events, Session
 
 from .seam import Turn
-
-_REFUSED = "images/refused"
 
 
 def messages(session: Session) -> tuple[Message, ...]:
     """The history, with a note in place of each image that is older than the last refusal."""
-    if not (refused := session.last(_REFUSED)):
+    if not (refused := session.last(Events.IMAGES_REFUSED)):
         return tuple([message for _, message in session.history])
     note = Text(f"[An image is left out here, since the provider refused an image: {refused.data.get('reason')}]")
     return tuple(
@@ -32,7 +30,7 @@ def give_up(turn: Turn, error: LlmError) -> bool:
     blamed = error.code == "INVALID_REQUEST" and re.search(r"(?i)\bimage", str(error))
     if not blamed or not any(map(_has_image, messages(turn.agent.session))):
         return False
-    turn.log(_REFUSED, reason=str(error))
+    turn.log(Events.IMAGES_REFUSED, reason=str(error))
     logging.getLogger("dsh").warning("The session goes on without its images, since one was refused. %s", error)
     return True
 

@@ -1,36 +1,23 @@
-"""Row `agent-loop`: one step of a turn, which is a model request and the tool calls in its answer."""
+"""Row `agent-loop`: one step of a turn, which is to ask the model, then make the calls in its answer."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import aclosing
-from dataclasses import replace
-from itertools import takewhile
+from collections.abc import Iterator, Mapping
 
-import anyio
 from pydantic import Field
-from pydantic_core import from_json
 
 from dsh_core import Context, Generation, optional, plugin
-from dsh_llm.seam import (
-    DEFAULT_MODEL,
-    LLM,
-    FinishReason,
-    LlmError,
-    Message,
-    PreparedCall,
-    ReasoningDelta,
-    Reply,
-    Request,
-    TextDelta,
-    ToolCall,
-    ToolSpec,
-)
-from dsh_tools.seam import PIPELINE, ToolResult
+from dsh_llm.seam import DEFAULT_MODEL, LLM, FinishReason, LlmError, Message, Reply
+from dsh_sessions.seam import Events
+from dsh_tools.seam import EXECUTE, PIPELINE
 
-from . import images, record, tokens
+from . import images, record, replay, tokens
+from .ask import ask, request_for
+from .calls import Calls, note_beginning
 from .config import Settings
-from .seam import BEFORE_STEP, COMPACTOR, LOOP, PROMPT, PROMPTER, Ending, Turn
+from .output import Output
+from .replay import OpenStep
+from .seam import BEFORE_STEP, COMPACTOR, LOOP, PROMPTER, Ending, Role, Turn
 
 ENDINGS: dict[FinishReason, Ending] = {
     "max-tokens": "max-tokens",
@@ -53,8 +40,23 @@ class Steps:
         self._config = config
 
     async def step(self, turn: Turn) -> Ending | None:
-        if error := self._over_limit(turn.lineage[-1]):
-            turn.error = error
+        session = turn.agent.session
+        with self._ctx.lease() as gen:
+            schema = turn.spec.output_schema
+            schema = Role.of(gen, turn.agent.options).output_schema if schema is None else schema
+            output = None if schema is None else Output(turn, schema)
+            over_limit = next(self._limits_reached(gen, turn), None)
+
+        # The log may end anywhere in a step, or just after the last one.
+        if earlier := replay.open_step(session):
+            return await self._finish(turn, earlier, output)
+        if replay.has_answered(session):
+            return "completed"
+
+        if output:
+            output.check_retries()
+        if over_limit:
+            turn.error = over_limit
             return "blocked"
         with self._ctx.lease() as gen:
             if compactor := gen.get(COMPACTOR):
@@ -62,12 +64,33 @@ class Steps:
             await gen.serial(BEFORE_STEP, gen, turn.caller())
         if turn.cancel:
             return "aborted"
+        if session.history and session.history[-1][1].role == "assistant":  # no provider takes that as a request
+            record.say(session, Message.user("Go on.", "nudge"))
 
         with self._ctx.lease() as gen:
-            reply = await _ask(gen, turn)
-        await self._answer(turn, reply.message.tool_calls)
-        turn.log("step/end", usage=reply.usage.to_json())
+            reply = await ask(gen, turn, output)
+        if reply.finish in ENDINGS:
+            turn.log(Events.STEP_END, usage=reply.usage.to_json())
+            return await self._cut_short(turn, reply)
+        turn.overflows = 0
+        return await self._finish(turn, OpenStep(reply.message, reply.usage), output)
 
+    async def _finish(self, turn: Turn, step: OpenStep, output: Output | None) -> Ending | None:
+        """Answer the calls that have no result yet, and end the step."""
+        calls = Calls(self._ctx, turn, output, self._config.max_parallel_tool_calls, step)
+        if not await calls.answer(step.unanswered):
+            return "waiting"
+        if step.answer is None:  # it was cut off while the model spoke, and the next step asks again
+            done = False
+        elif step.answer.tool_calls:
+            done = bool(output and replay.typed_output(turn.agent.session))
+        else:
+            done = output.judge_text(step.answer.text) if output else True
+        turn.log(Events.STEP_END, usage=step.usage.to_json())
+        return "completed" if done else None
+
+    async def _cut_short(self, turn: Turn, reply: Reply) -> Ending | None:
+        """End the turn, unless a smaller request may succeed."""
         if reply.error and images.give_up(turn, reply.error):
             return None
         if reply.error and reply.error.code == "CONTEXT_WINDOW_EXCEEDED":
@@ -75,13 +98,12 @@ class Steps:
             with self._ctx.lease() as gen:
                 if (compactor := gen.get(COMPACTOR)) and await compactor.compact(gen, turn, "overflow"):
                     return None
-        turn.overflows = 0
         turn.error = reply.error if reply.finish == "error" else None
-        return ENDINGS.get(reply.finish) or (None if reply.message.tool_calls else "completed")
+        return ENDINGS[reply.finish]
 
     async def context(self, turn: Turn) -> Mapping[str, int]:
         with self._ctx.lease() as gen:
-            call = gen[LLM].prepare(gen, request := await _request(gen, turn))
+            call = gen[LLM].prepare(gen, request := await request_for(gen, turn))
         parts = {
             "system": tokens.in_text(request.system),
             "tools": sum(tokens.in_text(f"{t.name}{t.description}{t.parameters}") for t in request.tools),
@@ -92,140 +114,25 @@ class Steps:
             parts["results" if message.role == "tool" else "messages"] += tokens.in_message(message)
         return {**parts, "window": call.model.context_window}
 
-    def _over_limit(self, turn: Turn) -> LlmError | None:
-        config, usage = self._config, turn.usage
-        for code, key, limit, used in (
-            ("STEP_LIMIT", "maxSteps", config.max_steps, turn.requests),
-            ("SPEND_LIMIT", "maxTurnTokens", config.max_turn_tokens, usage.prompt + usage.output),
-            ("SPEND_LIMIT", "maxTurnCost", config.max_turn_cost, usage.cost),
-        ):
-            if limit and used >= limit:
-                advice = f"Send another message to go on, or raise {key} in the row {self._ctx.id!r}."
-                return LlmError(code, f"The turn reached its limit of {limit} ({key}). {advice}")
-        return None
-
-    async def _answer(self, turn: Turn, calls: Sequence[ToolCall]) -> None:
-        """Run the calls in order, neighbours together where each is safe to."""
-        while calls:
-            size = max(1, self._safe(turn, calls)) if len(calls) > 1 else 1
-            batch, calls = calls[:size], calls[size:]
-            if size == 1:
-                record.log_result(turn, batch[0], await self._call(turn, batch[0]))
-            else:
-                await self._together(turn, batch)
-
-    def _safe(self, turn: Turn, calls: Sequence[ToolCall]) -> int:
-        with self._ctx.lease() as gen:
-            tools = gen[PIPELINE].available(gen, turn.caller())
-            return len(list(takewhile(lambda call: call.name in tools and tools[call.name].parallel, calls)))
-
-    async def _together(self, turn: Turn, calls: Sequence[ToolCall]) -> None:
-        waiting = iter(enumerate(calls))
-        results: dict[int, ToolResult] = {}
-        started: set[int] = set()
-        logged = 0
-
-        def flush() -> None:
-            nonlocal logged
-            while logged in results:
-                record.log_result(turn, calls[logged], results[logged])
-                logged += 1
-
-        async def work() -> None:
-            for index, call in waiting:
-                started.add(index)
-                results[index] = await self._call(turn, call)
-                flush()
-
-        try:
-            async with anyio.create_task_group() as tasks:
-                for _ in calls[: self._config.max_parallel_tool_calls]:
-                    tasks.start_soon(work)
-        finally:  # a call that finished keeps its result, even if one before it never did
-            for index in started:
-                results.setdefault(index, record.INTERRUPTED)
-            flush()
-
-    async def _call(self, turn: Turn, call: ToolCall) -> ToolResult:
-        if turn.cancel:
-            return record.NOT_STARTED
-        with self._ctx.lease() as gen:
-            pipeline = gen[PIPELINE]
-            turn.log("tool/call", callId=call.id, name=call.name, arguments=call.arguments)
-            return await pipeline.execute(gen, call, turn.caller())
+    def _limits_reached(self, gen: Generation, turn: Turn) -> Iterator[LlmError]:
+        """This row's limits bind the outermost turn. A turn's own, and its role's, bind it and its subagents."""
+        config, lineage = self._config, turn.lineage
+        of_row = {"maxSteps": config.max_steps, "maxTurnTokens": config.max_turn_tokens}
+        yield from _reached(lineage[-1], {**of_row, "maxTurnCost": config.max_turn_cost}, f"the row {self._ctx.id!r}")
+        for each in lineage:
+            role = Role.of(gen, each.agent.options)
+            for limits, where in (each.spec.limits, "its limits"), (role.limits, "its role"):
+                yield from _reached(each, {"steps": limits.steps, "tokens": limits.tokens, "cost": limits.cost}, where)
 
 
-async def _request(gen: Generation, turn: Turn) -> Request:
-    """The next request, but for its messages."""
-    options, caller = turn.agent.options, turn.caller()
-    choice = await gen[DEFAULT_MODEL].choose(gen, options.model)
-    pipeline, prompter = gen.get(PIPELINE), gen.get(PROMPTER)
-    tools: Sequence[ToolSpec] = [tool.spec for tool in pipeline.available(gen, caller).values()] if pipeline else []
-    if prompter:
-        system, tools = prompter.render(gen, caller, choice.model), prompter.order(tools)
-    else:
-        system = "\n\n".join(filter(None, (section(gen, caller) for section in gen.contributions(PROMPT).values())))
-    return Request(
-        choice.provider,
-        choice.model,
-        (),
-        system,
-        tuple(tools),
-        options.reasoning_effort or choice.reasoning_effort,
-        choice.temperature,
-        options.max_tokens or choice.max_tokens,
-        session_id=turn.agent.id,
-        cancel=turn.cancel,
-    )
-
-
-async def _ask(gen: Generation, turn: Turn) -> Reply:
-    turn.step += 1
-    turn.log("step/start", generation=gen.number)
-    request = await _request(gen, turn)
-    record.log_settings(turn, request)
-    session = turn.agent.session
-    messages = images.messages(session)
-    call = gen[LLM].prepare(gen, replace(request, messages=messages, tool_history=record.first_tools(session)))
-    record.log_model(turn, call.model)
-    whole = False
-    try:
-        await _stream(call, turn)
-        whole = True
-    finally:
-        reply = _forgiven(call.reply, messages)
-        message = record.log_reply(turn, reply, whole and reply.finish not in ENDINGS)
-    return replace(reply, message=message)
-
-
-def _forgiven(reply: Reply, history: Sequence[Message]) -> Reply:
-    """Let calls whose arguments are not JSON get an error result, but not for a third step in a row."""
-    if not (reply.error and reply.error.code == "MALFORMED_RESPONSE" and _garbled(reply.message)):
-        return reply
-    last = [message for message in history if message.role == "assistant" or message.kind == "user"][-2:]
-    if last and all(map(_garbled, last)):
-        return reply
-    return replace(reply, message=replace(reply.message, is_error=False), finish="tool-calls", error=None)
-
-
-def _garbled(message: Message) -> bool:
-    try:
-        for call in message.tool_calls:
-            from_json(call.arguments, allow_inf_nan=False)
-    except ValueError:
-        return True
-    return False
-
-
-async def _stream(call: PreparedCall, turn: Turn) -> None:
-    draft, emit = turn.agent.session.draft, turn.emit
-    async with aclosing(call.stream()) as chunks:
-        async for chunk in chunks:
-            if type(chunk) is TextDelta:
-                draft("text", chunk.text)
-            elif type(chunk) is ReasoningDelta:
-                draft("reasoning", chunk.text)
-            emit(chunk)
+def _reached(turn: Turn, limits: Mapping[str, float | None], where: str) -> Iterator[LlmError]:
+    """*limits* has the limits on steps, tokens and cost, in that order, under the names that set them."""
+    usage = turn.usage
+    uses = ("STEP_LIMIT", turn.requests), ("SPEND_LIMIT", usage.prompt + usage.output), ("SPEND_LIMIT", usage.cost)
+    for (key, limit), (code, used) in zip(limits.items(), uses, strict=True):
+        if limit and used >= limit:
+            advice = f"Send another message to go on, or raise {key} in {where}."
+            yield LlmError(code, f"The turn reached its limit of {limit} ({key}). {advice}")
 
 
 @plugin(
@@ -236,3 +143,4 @@ async def _stream(call: PreparedCall, turn: Turn) -> None:
 def loop(ctx: Context, config: Config) -> None:
     """Run each step of a turn: a model request, then its tool calls."""
     ctx.provide(LOOP, Steps(ctx, config))
+    ctx.on(EXECUTE, note_beginning, prepend=True)

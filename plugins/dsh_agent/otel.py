@@ -31,7 +31,7 @@ from dsh_llm.seam import (
     ToolCall,
     Usage,
 )
-from dsh_sessions.seam import LogEvent
+from dsh_sessions.seam import Events, LogEvent
 from dsh_tools.seam import POST_EXECUTE, Invocation, ToolResult
 
 from .config import Settings
@@ -171,7 +171,9 @@ class Traces:
 
     def follow(self, agent: Agent) -> None:
         """Trace the turn that *agent* is in, if it is in one."""
-        start, end = agent.session.last("turn/start"), agent.session.last("turn/end")
+        start, end = agent.session.last(Events.TURN_START), agent.session.last(Events.TURN_END)
+        if (earlier := self.turns.get(agent.id)) and earlier.session is not agent.session:
+            earlier.close()  # its turn was set aside, and goes on in a log that was opened afresh
         if agent.id not in self.turns and start and not (end and end.seq > start.seq):
             above = self.turns.get(agent.options.parent or "")
             parent = above.children.get(agent.id, above.span) if above else None
@@ -202,6 +204,7 @@ class TurnTrace:
         """When each call ended. Parallel calls are logged later, in order."""
         self.children: dict[str, Span] = {}
         """By a subagent's session, the call that it works for."""
+        self.session = agent.session
         self._traces = traces
         self._id = agent.id
         self._stop = agent.session.subscribe(self._heard)
@@ -209,7 +212,7 @@ class TurnTrace:
     def _heard(self, event: LogEvent) -> None:
         data = event.data
         match event.type:
-            case "tool/call":
+            case Events.TOOL_CALL:
                 facts = {
                     "gen_ai.tool.name": data["name"],
                     "gen_ai.tool.call.id": data["callId"],
@@ -219,13 +222,15 @@ class TurnTrace:
                 self.tools[data["callId"]] = self._traces.start("execute_tool", data["name"], self.span, facts)
             case "approval/decided" if span := self.tools.get(data["callId"]):
                 span.set_attribute("dsh.approval", data["outcome"])
-            case "subagent/start" if span := self.tools.get(data["callId"]):
+            case Events.SUBAGENT_START if span := self.tools.get(data["callId"]):
                 self.children[data["childSessionId"]] = span
-            case "tool/result" if span := self.tools.pop(id := data["message"]["toolCallId"], None):
+            case Events.TOOL_RESULT if span := self.tools.pop(id := data["message"]["toolCallId"], None):
                 _end(span, data["message"]["isError"] and "TOOL_ERROR", self.finished.pop(id, None))
-            case "turn/end":
+            case Events.TURN_END:
                 reason = data["reason"]
-                self.span.set_attributes({"dsh.turn.ending": reason["kind"], **_spent(Usage.from_json(data["usage"]))})
+                self.span.set_attributes(
+                    {"dsh.turn.ending": reason["kind"], **_spent(Usage.from_json(data.get("usage", {})))}
+                )
                 self.close(reason.get("error", {}).get("code"))
 
     def close(self, error: str | None = None) -> None:

@@ -2,156 +2,267 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from uuid import uuid4
 
 import anyio
+from anyio.abc import TaskGroup
 from pydantic import Field
 
+from dsh_approval.seam import Answerer
 from dsh_core import Context, plugin
-from dsh_llm.seam import RETRY, Retry
-from dsh_sessions.seam import SESSIONS, SessionError
+from dsh_llm.seam import RETRY, Retry, Usage
+from dsh_sessions.seam import SESSIONS, Events, Session, SessionError, Sessions
 
+from . import rights
 from .agent import LiveAgent
 from .config import Settings
-from .seam import AGENTS, LOOP, Agent, Options
+from .seam import AGENTS, LOOP, RUNNERS, Options, Runner, Turn
+
+REMEMBERED = 256
+"""For how many closed agents the pool keeps the options that a log cannot give back, such as the answerer."""
 
 
 class Config(Settings):
     max_agents: int = Field(8, ge=0, description="Past this many, the least recently used idle agent is closed.")
     idle_ttl_ms: int = Field(900_000, ge=1, description="How long an agent may stay idle.")
+    idle_lock_ms: int = Field(2000, ge=0, description="How long an idle agent keeps other processes from its log.")
 
 
 @dataclass(slots=True, eq=False)
-class Seat:
+class Entry:
+    """One session's place in the pool."""
+
+    agents: LiveAgents
+    id: str
     agent: LiveAgent | None = None
     users: int = 0
     since: float = 0.0
     released: bool = False
+    timer: asyncio.TimerHandle | None = None
     lock: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
     """Held while the agent is opened or closed."""
 
     @property
     def idle(self) -> bool:
-        return not (self.users or self.lock.locked() or (self.agent and self.agent.busy))
+        if self.users or self.lock.locked():
+            return False
+        return not (self.agent and (self.agent.busy or (self.agent.holds and not self.released)))
+
+    async def leave(self) -> None:
+        self.users -= 1
+        self.since = anyio.current_time()
+        self.agents.by_id[self.id] = self.agents.by_id.pop(self.id)
+        self.rest()
+        await self.agents.sweep()
+
+    def spawn(self, work: Callable[[], Awaitable[object]]) -> None:
+        async def run() -> None:
+            try:
+                await work()
+            except Exception:
+                logging.getLogger("dsh").exception("The agent of session %r failed.", self.id)
+            finally:
+                await self.leave()
+
+        if self.agent:
+            self.users += 1
+            self.agents.tasks.start_soon(run)
+
+    def rest(self) -> None:
+        """If nobody here uses the session for a moment, let another process have it."""
+        if self.timer:
+            self.timer.cancel()
+        if self.agent and (rest := getattr(self.agent.session, "rest", None)):
+            delay = self.agents.limits.idle_lock_ms / 1000
+            self.timer = asyncio.get_running_loop().call_later(delay, lambda: self.idle and rest())
+
+    async def close_agent(self) -> None:
+        """The caller has `lock`."""
+        agent, self.agent = self.agent, None
+        if agent is None:
+            return
+        self.agents.remember(agent)
+        if self.timer:
+            self.timer.cancel()
+        try:
+            with anyio.CancelScope(shield=True):
+                await agent.aclose()
+        except Exception:  # one agent's clean-up must not fail whoever happened to evict it
+            logging.getLogger("dsh").exception("Closing the agent of session %r failed.", agent.id)
 
     async def vacate(self) -> None:
         with anyio.CancelScope(shield=True):
             async with self.lock:
-                agent, self.agent = self.agent, None
-                if agent:
-                    await _close(agent)
+                await self.close_agent()
 
 
 @dataclass(slots=True)
-class Seats:
+class LiveAgents:
     """What outlives a reload of this row."""
 
     limits: Config
-    by_id: dict[str, Seat] = field(default_factory=dict)
+    tasks: TaskGroup
+    by_id: dict[str, Entry] = field(default_factory=dict)
     """The least recently used first."""
     evicted: dict[str, Options] = field(default_factory=dict)
-    """What each closed agent was allowed, so that an eviction never loosens it."""
+
+    def remember(self, agent: LiveAgent) -> None:
+        options = agent.choices.of_session
+        if not options.parent and options != Options():
+            self.evicted[agent.id] = options
+            if len(self.evicted) > REMEMBERED:
+                del self.evicted[next(iter(self.evicted))]
+
+    async def sweep(self) -> None:
+        while entry := self._unwanted():
+            await entry.vacate()
+            if entry.idle and not entry.agent and self.by_id.get(entry.id) is entry:
+                del self.by_id[entry.id]
+
+    def _unwanted(self) -> Entry | None:
+        idle = [entry for entry in self.by_id.values() if entry.idle]
+        expired = anyio.current_time() - self.limits.idle_ttl_ms / 1000
+        for entry in idle:
+            agent = entry.agent
+            if entry.released or not agent or agent.failed or agent.choices.of_session.parent or entry.since <= expired:
+                return entry
+        live = sum(entry.agent is not None for entry in self.by_id.values())
+        return idle[0] if idle and live > self.limits.max_agents else None
 
 
 class Pool:
-    def __init__(self, ctx: Context, seats: Seats) -> None:
+    def __init__(self, ctx: Context, agents: LiveAgents) -> None:
         self._ctx = ctx
-        self._seats = seats
-        self._by_id = seats.by_id
+        self._agents = agents
 
     @asynccontextmanager
     async def open(
         self, id: str | None = None, options: Options | None = None, *, create: bool = True
-    ) -> AsyncIterator[Agent]:
+    ) -> AsyncIterator[Runner]:
         id = f"session-{uuid4()}" if id is None else id
-        seat = self._by_id.setdefault(id, Seat())
-        seat.users, seat.released = seat.users + 1, False
-        try:
-            async with seat.lock:
-                agent = seat.agent = seat.agent or await self._start(id, options, create)
-            if options:
+        async with self._use(id, partial(self._resume, options, create)) as (agent, fresh):
+            if options and not fresh:
                 if options.cwd.resolve() != agent.options.cwd.resolve():
                     raise SessionError(f"Session {id!r} works in {agent.options.cwd}. Open it there, or use a new id.")
-                agent.options = replace(options, plan=options.plan or agent.options.plan)
+                agent.opened_with(options)
             yield agent
-        finally:
-            seat.users -= 1
-            seat.since = anyio.current_time()
-            self._by_id[id] = self._by_id.pop(id)
-            await self.sweep()
+
+    @asynccontextmanager
+    async def attach(self, id: str, *, answerer: Answerer | None = None) -> AsyncIterator[Runner]:
+        async with self._use(id, self._attach) as (agent, _):
+            if answerer:
+                agent.choices.of_session = replace(agent.choices.of_session, answerer=answerer)
+            yield agent
 
     async def release(self, id: str) -> None:
-        if seat := self._by_id.get(id):
-            seat.released = True
-            await self.sweep()
+        if entry := self._agents.by_id.get(id):
+            entry.released = True
+            await self._agents.sweep()
 
-    async def _start(self, id: str, options: Options | None, create: bool) -> LiveAgent:
-        options = options or self._seats.evicted.get(id) or Options()
+    @asynccontextmanager
+    async def _use(self, id: str, start: Callable[[Entry], Awaitable[None]]) -> AsyncIterator[tuple[LiveAgent, bool]]:
+        """The agent of *id*, which *start* makes if there is none; and whether it did."""
+        entry = self._agents.by_id.get(id) or self._agents.by_id.setdefault(id, Entry(self._agents, id))
+        entry.users, entry.released = entry.users + 1, False
+        try:
+            async with entry.lock:
+                if entry.agent and not getattr(entry.agent.session, "reclaim", lambda: True)():
+                    await entry.close_agent()  # another process has used the session meanwhile
+                if fresh := entry.agent is None:
+                    try:
+                        await start(entry)
+                    except BaseException:
+                        await entry.close_agent()
+                        raise
+            assert entry.agent
+            yield entry.agent, fresh
+        finally:
+            await entry.leave()
+
+    async def _resume(self, given: Options | None, create: bool, entry: Entry) -> None:
+        before = self._agents.evicted.get(entry.id)
+        options = given or before or Options()
         with self._ctx.lease() as gen:
-            session = await gen[SESSIONS].open(id, options.cwd, create=create, parent=options.parent)
-        above = self._by_id.get(options.parent or "")
-        return LiveAgent(self._ctx, session, options, above.agent.turn if above and above.agent else None)
+            session = await Sessions(gen[SESSIONS]).attach(entry.id, options.cwd, create=create, parent=options.parent)
+            agent = self._admit(entry, session, options)
+            # After an eviction it goes on as if it had stayed open. Anything else is a resume.
+            if not (before and before.to_json() == agent.state.options):
+                asked = given or replace(options.with_json({}), plan=False)
+                options, warnings = rights.resumed(gen, session, asked)
+                agent.choices.cap = asked.sandbox
+                if isinstance(session.warnings, list):
+                    session.warnings.extend(warnings)
+        await agent.recover(continuing=False)
+        agent.opened_with(options if given else replace(options, plan=False))
 
-    async def sweep(self) -> None:
-        while found := self._unwanted():
-            id, seat = found
-            if seat.agent and not seat.agent.options.parent:
-                self._seats.evicted[id] = seat.agent.options
-            await seat.vacate()
-            if seat.idle and not seat.agent and self._by_id.get(id) is seat:
-                del self._by_id[id]
+    async def _attach(self, entry: Entry) -> None:
+        with self._ctx.lease() as gen:
+            sessions = Sessions(gen[SESSIONS])
+            cwd = (await sessions.require(entry.id)).cwd
+            session = await sessions.attach(entry.id, cwd, create=False)
+            agent = self._admit(entry, session, self._agents.evicted.get(entry.id) or Options(cwd))
+        agent.choices.of_session = agent.choices.of_session.with_json(rights.logged(session, orphan=True))
+        await agent.recover(continuing=True)
 
-    def _unwanted(self) -> tuple[str, Seat] | None:
-        limits = self._seats.limits
-        idle = [(id, seat) for id, seat in self._by_id.items() if seat.idle]
-        expired = anyio.current_time() - limits.idle_ttl_ms / 1000
-        for id, seat in idle:
-            agent = seat.agent
-            if seat.released or not agent or agent.failed or agent.options.parent or seat.since <= expired:
-                return id, seat
-        live = sum(seat.agent is not None for seat in self._by_id.values())
-        return idle[0] if idle and live > limits.max_agents else None
+    def _admit(self, entry: Entry, session: Session, options: Options) -> LiveAgent:
+        self._agents.evicted.pop(entry.id, None)
+        above = self._agents.by_id.get(options.parent or "")
+        parent = above.agent if above else None
+        agent = entry.agent = LiveAgent(self._ctx, entry, session, options, _turn_to_work_for(parent, options))
+        if parent:
+            agent.subscribe(partial(parent.subagent_listeners.tell, agent))
+            agent.subscribe_subagents(parent.subagent_listeners.tell)
+        return agent
 
     def note(self, retry: Retry) -> None:
         """Log a retry in its session, which is how a front end learns why nothing is happening."""
-        seat = self._by_id.get(retry.request.session_id or "")
-        if seat and seat.agent and seat.agent.turn and retry.request.purpose != "session-title":
-            seat.agent.turn.log("llm/retry", attempt=retry.attempt, code=retry.error.code, text=str(retry))
+        entry = self._agents.by_id.get(retry.request.session_id or "")
+        if entry and entry.agent and entry.agent.turn and retry.request.purpose != "session-title":
+            entry.agent.turn.log(Events.LLM_RETRY, attempt=retry.attempt, code=retry.error.code, text=str(retry))
 
     async def watch(self, limits: Config) -> None:
-        self._seats.limits = limits
+        self._agents.limits = limits
         while True:
-            await self.sweep()
+            await self._agents.sweep()
+            for entry in self._agents.by_id.values():
+                entry.rest()  # a late event, such as a title, takes the log back
             await anyio.sleep(max(limits.idle_ttl_ms / 10_000, 0.01))
 
 
-async def _close(agent: LiveAgent) -> None:
-    try:
-        await agent.aclose()
-    except Exception:  # one agent's clean-up must not fail whoever happened to evict it
-        import logging
+def _turn_to_work_for(parent: LiveAgent | None, options: Options) -> Turn | None:
+    if parent and options.background:
+        return _apart(parent.present_turn())
+    return parent.turn if parent else None
 
-        logging.getLogger("dsh").exception("Closing the agent of session %r failed.", agent.id)
+
+def _apart(turn: Turn) -> Turn:
+    """A copy of *turn* and of those above it, with the same permissions and counts of their own."""
+    return replace(turn, parent=turn.parent and _apart(turn.parent), requests=0, usage=Usage())
 
 
 @asynccontextmanager
-async def _seats(limits: Config) -> AsyncIterator[Seats]:
-    seats = Seats(limits)
-    try:
-        yield seats
-    finally:
-        async with anyio.create_task_group() as tasks:
-            for seat in seats.by_id.values():
-                tasks.start_soon(seat.vacate)
+async def _live_agents(limits: Config) -> AsyncIterator[LiveAgents]:
+    async with anyio.create_task_group() as tasks:
+        agents = LiveAgents(limits, tasks)
+        try:
+            yield agents
+        finally:
+            async with anyio.create_task_group() as closing:
+                for entry in agents.by_id.values():
+                    closing.start_soon(entry.vacate)
 
 
-@plugin(provides=[AGENTS], uses=[SESSIONS, LOOP], config=Config)
+@plugin(provides=[AGENTS, RUNNERS], uses=[SESSIONS, LOOP], config=Config)
 async def pool(ctx: Context, config: Config) -> None:
     """Keep one live agent for each session, and close the idle ones."""
-    service = Pool(ctx, await ctx.keep(("agent-pool", ctx.id), lambda: _seats(config)))
+    service = Pool(ctx, await ctx.keep(("agent-pool", ctx.id), lambda: _live_agents(config)))
     ctx.provide(AGENTS, service)
+    ctx.provide(RUNNERS, service)
     ctx.on(RETRY, service.note)
     ctx.spawn(service.watch, config)

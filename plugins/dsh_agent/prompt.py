@@ -14,7 +14,7 @@ from dsh_llm.seam import ToolSpec
 from dsh_tools.seam import Caller
 
 from .config import Settings
-from .seam import PROMPT, PROMPTER
+from .seam import PROMPT, PROMPTER, Role, Turn
 
 IDENTITY = """\
 You are dsh, an agent that does software work on the user's machine with the tools you are given.
@@ -43,9 +43,10 @@ class SystemPrompt:
             text.replace("{{model}}", model).replace("{{cwd}}", str(caller.cwd))
             for text in (config.persona_prefix, config.persona_suffix)
         )
+        role = Role.of(gen, Turn.of(caller).agent.options) if "turn" in caller.state else Role()
         parts = [
             prefix,
-            IDENTITY if config.include_harness_identity else "",
+            role.system or (IDENTITY if config.include_harness_identity else ""),
             *(section(gen, caller) for section in gen.contributions(PROMPT).values()),
             f"Working folder: {caller.cwd}\nPlatform: {sys.platform}\nDate: {date.today()}"
             if config.include_runtime_context

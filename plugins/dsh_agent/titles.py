@@ -9,7 +9,7 @@ from pydantic import Field
 
 from dsh_core import Context, Flag, Generation, plugin
 from dsh_llm.seam import DEFAULT_MODEL, LLM, LlmError, Message, Request, Text
-from dsh_sessions.seam import Session, SessionError
+from dsh_sessions.seam import Events, Session, SessionError
 from dsh_tools.seam import Caller
 
 from .config import Settings
@@ -32,7 +32,7 @@ def titles(ctx: Context, config: Config) -> None:
 
     def name(gen: Generation, caller: Caller) -> None:
         session = caller.session
-        if session.last("session/title"):
+        if session.last(Events.TITLE):
             return
         typed = ((seq, block) for seq, m in session.history if m.kind == "user" for block in m.content)
         seq, prompt = next(((seq, block.text) for seq, block in typed if isinstance(block, Text)), (0, ""))
@@ -75,4 +75,4 @@ async def _wait(done: Flag) -> None:
 def _log(session: Session, text: str, seq: int, source: str) -> None:
     printable = "".join(char if char.isprintable() else " " for char in text.lstrip()[: LENGTH * 4])
     if title := " ".join(printable.split())[:LENGTH]:
-        session.append("session/title", {"title": title, "messageSeqs": [seq], "source": {"kind": source}})
+        session.append(Events.TITLE, {"title": title, "messageSeqs": [seq], "source": {"kind": source}})

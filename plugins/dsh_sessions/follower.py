@@ -21,7 +21,7 @@ async def follow(folder: Path, after: int, forever: bool) -> AsyncGenerator[LogE
     while True:
         more = forever or is_locked(folder)  # asked first, so that the writer's last events are not missed
         try:
-            news = [*tail.events(), *tail.draft()]
+            news: list[LogEvent | Draft] = [*tail.events(), *tail.draft()]
         except FileNotFoundError:  # the session was deleted
             return
         for item in news:

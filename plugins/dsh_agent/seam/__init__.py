@@ -3,6 +3,7 @@
 from .agents import AGENTS, RUNNERS, Agent, AgentEvent, Agents, Ending, Progress, Prompt, Runner, Runners, TurnResult
 from .options import LATER, ROLES, Limits, Options, Role, TurnSpec
 from .state import AGENT_STATE, AgentState, OpenQuestion, OpenTurn, QueuedPrompt, notify
+from .subagents import run_subagent, subagent_options
 from .turns import (
     BEFORE_END,
     BEFORE_STEP,
@@ -60,4 +61,6 @@ __all__ = [
     "hold_agent",
     "notify",
     "progress",
+    "run_subagent",
+    "subagent_options",
 ]

@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, Protocol, cast
 
 from typing_extensions import TypeVar
 
-from dsh_approval.seam import Answer, Answerer
+from dsh_approval.seam import Answer, Answerer, Denial
 from dsh_core import Service
 from dsh_llm.seam import Block, Chunk, LlmError, Message, Usage
 from dsh_sessions.seam import LogEvent, Session
@@ -119,7 +119,7 @@ class Runner(Agent, Protocol):
     def withdraw(self, ids: Collection[str] | None = None) -> None:
         """Drop the waiting messages with these ids, or else every queued prompt."""
 
-    async def answer(self, question_id: str, answer: Answer | Sequence[str] | None) -> None:
+    async def answer(self, question_id: str, answer: Answer | Denial | Sequence[str] | None) -> None:
         """Store the answer to one of `state.questions`. Raises `SessionError` if that is not open.
 
         A running turn goes on at once. One that has stopped as `waiting` needs `drive`.

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from dsh_approval.seam import Answer, Answerer, ApprovalRequest, Question
-from dsh_core import Point
-from dsh_llm.seam import Effort, Json
+from dsh_core import Generation, Point
+from dsh_llm.seam import Effort, Json, LlmError
 from dsh_sandbox.seam import MODES, Mode
 from dsh_tools.seam import Tool
 
@@ -53,6 +53,8 @@ class Options:
     """Further folders in which `workspace-write` may write."""
     role: str | None = None
     """The key of a contribution to `ROLES`."""
+    background: bool = False
+    """With `parent`: it outlasts that turn, so it has the same permissions but counts its limits apart."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cwd", Path(self.cwd).absolute())
@@ -61,7 +63,7 @@ class Options:
                 raise ValueError(f"{mode!r} is not a sandbox mode. The modes are: {', '.join(MODES)}.")
         if isinstance(self.tools, str):
             raise TypeError(f"tools takes a list of names, such as [{self.tools!r}].")
-        for tool in self.tools or ():
+        for tool in self._listed_tools or ():
             if not isinstance(tool, str):
                 name = getattr(tool, "__name__", "my_function")
                 raise TypeError(
@@ -72,6 +74,11 @@ class Options:
             raise TypeError(f"folders takes a list of paths, such as [{str(self.folders)!r}].")
         object.__setattr__(self, "folders", tuple(self.cwd / Path(folder).expanduser() for folder in self.folders))
 
+    @property
+    def _listed_tools(self) -> Collection[str] | None:
+        """Any other collection may be a live view, which is left as it is and never logged."""
+        return self.tools if isinstance(self.tools, list | tuple | set | frozenset) else None
+
     def to_json(self) -> dict[str, Any]:
         """What was chosen, as it is logged. The folder, the answerer, the parent and plan mode are not part of it."""
         chosen = {
@@ -80,7 +87,7 @@ class Options:
             "maxTokens": self.max_tokens,
             "sandbox": self.sandbox,
             "ceiling": self.ceiling,
-            "tools": None if self.tools is None else sorted(self.tools),
+            "tools": None if self._listed_tools is None else sorted(self._listed_tools),
             "folders": [str(folder) for folder in self.folders] or None,
             "role": self.role,
         }
@@ -88,6 +95,9 @@ class Options:
 
     def with_json(self, chosen: Json) -> Options:
         """A copy in which all that `to_json` covers is as *chosen* has it."""
+        tools = chosen.get("tools")
+        if self.tools is not None and self._listed_tools is None:
+            tools = self.tools if tools is None else [name for name in tools if name in self.tools]
         return replace(
             self,
             model=chosen.get("model"),
@@ -95,7 +105,7 @@ class Options:
             max_tokens=chosen.get("maxTokens"),
             sandbox=chosen.get("sandbox"),
             ceiling=chosen.get("ceiling"),
-            tools=chosen.get("tools"),
+            tools=tools,
             folders=chosen.get("folders", ()),
             role=chosen.get("role"),
         )
@@ -143,13 +153,14 @@ class TurnSpec:
 
     def to_json(self) -> dict[str, Any]:
         spec: dict[str, Any] = {"instructions": self.instructions, "limits": self.limits.to_json()}
+        spec["tools"] = [tool.spec.name for tool in self.tools]
         spec = {key: value for key, value in spec.items() if value}
         if self.output_schema is not None:
             spec |= {"outputSchema": self.output_schema, "outputRetries": self.output_retries}
         return spec
 
     def with_json(self, logged: Json) -> TurnSpec:
-        """A copy in which all that `to_json` covers is as *logged* has it."""
+        """A copy with the data of *logged*, and its own code and `deps`."""
         return replace(
             self,
             instructions=logged.get("instructions", ""),
@@ -173,6 +184,21 @@ class Role:
     sandbox: Mode | None = None
     limits: Limits = Limits()
     output_schema: Json | None = None
+    default: bool = False
+    """Whether a main agent that names no role has this one."""
+
+    @staticmethod
+    def of(gen: Generation, options: Options) -> Role:
+        """The role of an agent with *options*, which is empty if it has none. Raises `LlmError` for an unknown one."""
+        roles = gen.contributions(ROLES)
+        if options.role is None:
+            defaults = [role for role in roles.values() if role.default and not options.parent]
+            return defaults[-1] if defaults else _NO_ROLE
+        if options.role not in roles:
+            known = ", ".join(roles) or "none. Add a row named 'agent-role'"
+            raise LlmError("UNAVAILABLE", f"There is no role {options.role!r}. The roles are: {known}.")
+        return roles[options.role]
 
 
+_NO_ROLE = Role()
 ROLES = Point[Role]("agent/roles")

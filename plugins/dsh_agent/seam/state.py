@@ -81,9 +81,11 @@ class AgentState:
     """By message id, oldest first."""
     inbox: dict[str, Message] = field(default_factory=dict)
     """The steering messages and notices that the model gets at its next step, by id."""
-    waking: set[str] = field(default_factory=set)
-    """The ids of the notices in `inbox` that are worth a turn of their own."""
+    notices: dict[str, bool] = field(default_factory=dict)
+    """Which of `inbox` are notices, each with whether it is worth a turn of its own."""
     questions: dict[str, OpenQuestion] = field(default_factory=dict)
+    subagents: dict[str, str] = field(default_factory=dict)
+    """The descriptions of the subagents that are at work in the background, by session id."""
     usage: Usage = field(default_factory=Usage)
     """Of every turn that has ended, rewound or not, and of compactions and subagents between turns."""
     _planning: dict[int, bool] = field(default_factory=dict, repr=False)
@@ -96,7 +98,7 @@ class AgentState:
         """Whether `Runner.drive` can get on with something, with no word from a person."""
         if self.turn:
             return not any(question.resumable for question in self.questions.values())
-        return bool(self.queue or self.waking)
+        return bool(self.queue) or any(self.notices.values())
 
 
 AGENT_STATE = Fold(AgentState, rewinds=False)
@@ -146,9 +148,16 @@ def _compacted(state: AgentState, data: Json) -> None:
         state.usage += Usage.from_json(data.get("usage", {}))
 
 
+@AGENT_STATE.on(Events.SUBAGENT_START)
+def _subagent_started(state: AgentState, data: Json) -> None:
+    if data.get("background"):
+        state.subagents[data["childSessionId"]] = data["description"]
+
+
 @AGENT_STATE.on(Events.SUBAGENT_END)
 def _subagent_ended(state: AgentState, data: Json) -> None:
-    if "callId" not in data:  # it ran in the background, so no turn has counted it
+    state.subagents.pop(data["childSessionId"], None)
+    if "requests" not in data:  # no turn has counted it
         state.usage += Usage.from_json(data.get("usage", {}))
 
 
@@ -157,7 +166,7 @@ def _rewound(state: AgentState, data: Json) -> None:
     """A rewind takes back the approval of a plan. It never ends plan mode, and leaves the user's other choices."""
     state.plan = state.plan or state._planning.get(data["turn"], False)
     state._continues = data["turn"]
-    state.turn, state.inbox, state.waking, state.questions = None, {}, set(), {}
+    state.turn, state.inbox, state.notices, state.questions = None, {}, {}, {}
 
 
 @AGENT_STATE.on(Events.QUEUED)
@@ -174,9 +183,9 @@ def _steered(state: AgentState, data: Json) -> None:
 
 @AGENT_STATE.on(Events.NOTICE)
 def _noticed(state: AgentState, data: Json) -> None:
-    _steered(state, data)
-    if data["wake"]:
-        state.waking.add(data["message"]["id"])
+    message = Message.from_json(data["message"])
+    state.inbox[message.id] = message
+    state.notices[message.id] = bool(data["wake"])
 
 
 @AGENT_STATE.on(Events.USER_MESSAGE)
@@ -193,7 +202,7 @@ def _withdrawn(state: AgentState, data: Json) -> None:
 def _forget(state: AgentState, message_id: str) -> None:
     state.queue.pop(message_id, None)
     state.inbox.pop(message_id, None)
-    state.waking.discard(message_id)
+    state.notices.pop(message_id, None)
 
 
 @AGENT_STATE.on(Events.QUESTION_ASKED)

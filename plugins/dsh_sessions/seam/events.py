@@ -42,6 +42,7 @@ class TurnStart(OfTurn):
     messageId: NotRequired[str]
     options: NotRequired[Json]
     spec: NotRequired[Json]
+    inherited: NotRequired[Json]
 
 
 class TurnEnd(OfTurn):
