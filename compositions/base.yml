@@ -1,5 +1,6 @@
 - include: ./base/models.yml
 - include: ./base/guards.yml
+- include: ./base/conversation.yml
 - include: ./base/tools.yml
 - include: ./base/context.yml
 - include: ./base/sessions.yml

@@ -1,5 +1,64 @@
-"""The conversation seam: what front ends drive, and where plugins add commands to all of them."""
+"""The conversation seam: what front ends drive, and where plugins add to all of them."""
 
 from .commands import COMMAND_SOURCES, COMMANDS, Chat, Command, CommandError, CommandSource
+from .items import (
+    RENDERERS,
+    AddedContext,
+    AgentUpdate,
+    Call,
+    Diff,
+    Item,
+    ModelText,
+    Notice,
+    Signal,
+    Table,
+    TurnEnd,
+    Update,
+    UserMessage,
+    fenced,
+)
+from .service import (
+    CONVERSATIONS,
+    GO_ON,
+    STATUS,
+    Ask,
+    Choice,
+    Chooser,
+    Conversation,
+    Conversations,
+    State,
+    Submission,
+)
 
-__all__ = ["COMMANDS", "COMMAND_SOURCES", "Chat", "Command", "CommandError", "CommandSource"]
+__all__ = [
+    "COMMANDS",
+    "COMMAND_SOURCES",
+    "CONVERSATIONS",
+    "GO_ON",
+    "RENDERERS",
+    "STATUS",
+    "AddedContext",
+    "AgentUpdate",
+    "Ask",
+    "Call",
+    "Chat",
+    "Choice",
+    "Chooser",
+    "Command",
+    "CommandError",
+    "CommandSource",
+    "Conversation",
+    "Conversations",
+    "Diff",
+    "Item",
+    "ModelText",
+    "Notice",
+    "Signal",
+    "State",
+    "Submission",
+    "Table",
+    "TurnEnd",
+    "Update",
+    "UserMessage",
+    "fenced",
+]

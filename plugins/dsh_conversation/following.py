@@ -1,0 +1,45 @@
+"""Showing a session that this process has not opened, as others write to it."""
+
+from __future__ import annotations
+
+from contextlib import aclosing
+from pathlib import Path
+
+from dsh_llm.seam import Reasoning, ReasoningDelta, Text, TextDelta
+from dsh_sessions.seam import Draft, History, LogEvent, Sessions
+
+from .feed import Feed
+
+
+async def follow(feed: Feed, sessions: Sessions, cwd: Path) -> None:
+    """Keep *feed* up to date until this is cancelled."""
+    id, events = feed.session_id, feed.detach()
+    while True:
+        async with aclosing(sessions.follow(id, cwd, after=feed.seq)) as written:
+            async for news in written:
+                if isinstance(news, Draft):
+                    feed.take((TextDelta if news.kind == "text" else ReasoningDelta)(0, news.text))
+                else:
+                    events.append(news)
+                    feed.take(news)
+        last = feed.seq
+        _end_dead_turn(feed)
+        async with aclosing(sessions.follow(id, cwd, after=last, forever=True)) as written:
+            async for news in written:
+                if isinstance(news, LogEvent):
+                    break
+        if feed.imagined:
+            feed.load(id, events)
+
+
+def _end_dead_turn(feed: Feed) -> None:
+    """With no writer left, show an open turn as its next holder will close it. One that waits for a person stays."""
+    logged = feed.logged
+    if not (logged.turn and logged.due):
+        return
+    draft = [(Text if kind == "text" else Reasoning)("".join(parts)) for kind, parts in feed.state.draft.items()]
+    shown = feed.detach()
+    for type, data in History(shown).closing(draft):
+        shown.append(event := LogEvent(type, feed.seq + 1, shown[-1].time, data))
+        feed.take(event)
+    feed.imagined = True
