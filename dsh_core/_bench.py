@@ -16,7 +16,7 @@ import anyio
 
 from ._live.generation import Generation
 from ._model.forms import as_plugin
-from ._model.keys import Service
+from ._model.keys import Name, Service, Unsolved
 from ._model.plugin import plugin
 from ._model.report import Report
 from ._tree import Tree
@@ -59,7 +59,11 @@ class Bench:
             edit.add(id, plugin, config=config)
         return id
 
-    async def fake(self, key: Service[T] | str, value: T) -> str:
+    @overload
+    async def fake(self, key: Service[T], value: T | Unsolved) -> str: ...
+    @overload
+    async def fake(self, key: Name, value: object) -> str: ...
+    async def fake(self, key: Any, value: object) -> str:
         """Provide *value* as a service. Faking it again replaces it, and restarts what injects it."""
         id = f"fake-{key}"
         provider = plugin(provides=[key])(lambda ctx: ctx.provide(key, value))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, closing, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
 from functools import partial
 from pathlib import Path
+from threading import get_ident
 from typing import Any, TypeVar, overload
 
 import anyio
@@ -17,19 +18,27 @@ from ._live.advice import Adviser
 from ._live.child import Child
 from ._live.context import BaseContext, Facilities
 from ._live.drain import Drain
+from ._live.exclusive import Sections
 from ._live.generation import Generation
+from ._live.host import Control, Host
 from ._live.inspection import RowInfo
 from ._live.instance import Instance
+from ._live.job import Job
 from ._live.keep import Keeper
 from ._live.publisher import Publisher
 from ._live.reporter import Reporter
-from ._live.shutdown import shut_down
+from ._live.shutdown import retire, shut_down
+from ._live.sockets import Sockets
 from ._live.starter import Starter
 from ._live.supervisor import Supervisor
+from ._live.timers import Timers
 from ._live.transaction import Transaction
 from ._live.transactor import Transactor
+from ._model.errors import describe
+from ._model.flag import Flag
 from ._model.keys import Service
 from ._model.report import Report, log
+from ._model.row import Row
 from ._plan.edit import Edit, Overrides
 from ._plan.graph import Graph
 from ._plan.plan import Plan
@@ -56,26 +65,25 @@ class Tree:
     """Make one with `async with Tree.open(...)`."""
 
     def __init__(
-        self,
-        layers: Sequence[Layer],
-        code: Code,
-        supervisor: Supervisor,
-        report: Callable[[Report], None],
-        start_timeout: float,
+        self, layers: Sequence[Layer], code: Code, supervisor: Supervisor, report: Callable[[Report], None], host: Host
     ) -> None:
         self._code = code
         self._supervisor = supervisor
         self._graph = Graph[Instance]()
         self._overrides: Overrides = {}
-        self._publisher = Publisher()
-        self._views = self._publisher.views
-        self._reporter = Reporter(self._publisher, report, Adviser(self._graph, self.lease).news)
-        self._drain = Drain(self._publisher, code, self._reporter)
-        self._transactor = Transactor(self._begin, self._reporter)
-        self._loader = Loader(layers, self._overrides, code, self._transactor, self._reporter, self.lease)
-        mount = partial(Child, graph=self._graph, transactor=self._transactor, drain=self._drain)
-        facilities = Facilities(self._publisher, self._drain, Keeper(), mount)
-        self._starter = Starter(partial(Context, self, facilities), supervisor, self._reporter, start_timeout)
+        self._publisher = publisher = Publisher(supervisor)
+        self._reporter = reporter = Reporter(publisher, report, Adviser(self._graph, self.lease).news)
+        self._drain = drain = Drain(publisher, code, reporter)
+        keeper = Keeper(supervisor)
+        self._sections = Sections()
+        self._sockets = Sockets(host.sockets, keeper, self._sections)
+        self._timers = Timers(drain)
+        facilities = Facilities(publisher, drain, keeper, self._sections, self._sockets, self._timers, self._mount)
+        self._starter = Starter(partial(Context, self, facilities), supervisor, reporter)
+        self._transactor = Transactor(self._begin, self._starter.in_body, reporter, host)
+        self._loader = Loader(layers, self._overrides, code, self._transactor, reporter, self.lease)
+        self._watchers: list[Job] = []
+        self._host_views = publisher.views
 
     @classmethod
     @asynccontextmanager
@@ -88,6 +96,7 @@ class Tree:
         stop_timeout: float = 10,
         grace: float = 5,
         patience: float = 120,
+        _host: Host | None = None,
     ) -> AsyncIterator[Tree]:
         """Start a composition, and shut it down on leaving. Raises `CompositionError` if it cannot start.
 
@@ -95,32 +104,26 @@ class Tree:
         those before it. The limits are in seconds: for one plugin body, for one disposer, for leases
         and holds to end at shutdown, and before an old instance that is still held is reported.
         """
-        code = Code(watch)
-        failure: BaseException | None = None
-        async with anyio.create_task_group() as tasks:
-            tree = cls(layers, code, Supervisor(tasks, stop_timeout), report, start_timeout)
-            try:
-                await tree._loader.load("start")
-                tasks.start_soon(tree._drain.watch, patience)
-                if watch:
-                    from ._reload.watcher import watch_sources
-
-                    await tasks.start(watch_sources, tree._loader, tree._reporter)
-                yield tree
-            except anyio.get_cancelled_exc_class():
-                raise
-            except BaseException as error:
-                failure = error  # raised outside the task group, which would wrap it in an ExceptionGroup
-            finally:
-                tasks.cancel_scope.cancel()
-                with closing(code), anyio.CancelScope(shield=True):
-                    await tree._close(grace)
-        if failure:
-            raise failure
+        host = _host or Host()
+        tree = cls(layers, Code(watch), Supervisor(start_timeout, stop_timeout), report, host)
+        # No task group or cancel scope is open across the `yield`, so any task may leave the block.
+        try:
+            host.opened(tree._control())
+            await tree._loader.load("start")
+            tree._watch("draining", partial(tree._drain.watch, patience))
+            if watch:
+                await tree._watch_sources()
+            yield tree
+        finally:
+            with anyio.CancelScope(shield=True):
+                await tree._close(grace)
 
     def lease(self) -> Generation:
-        """The current generation, which a `with` pins."""
-        return self._views.get(None) or self._publisher.view(None, {}, "the host program")
+        """The current generation, which a `with` pins. Any thread may take one."""
+        try:
+            return self._host_views[get_ident()]  # only the loop's thread is ever there
+        except KeyError:
+            return self._publisher.lease(get_ident(), {}, "the host program")
 
     @overload
     @contextmanager
@@ -131,12 +134,8 @@ class Tree:
     @contextmanager
     def hold(self, key: str) -> Iterator[Any]:
         """A service for long use. It pins only its provider and what that injects, not a generation."""
-        with self.lease() as gen:
-            service = gen[key]
-        nodes = self._graph.all_committed()
-        provider = next(node.instance for node in nodes if node.instance and key in node.provides)
-        with self._drain.hold(provider, "the host program"):
-            yield service
+        with ExitStack() as stack:
+            yield self._supervisor.call(self._hold, key, stack)
 
     async def reload(self) -> None:
         """Reread the YAML and any changed plugin code. On `CompositionError` nothing has changed."""
@@ -153,12 +152,12 @@ class Tree:
 
     def rows(self) -> list[RowInfo]:
         """The rows and nested plugins now in force, in order."""
-        return inspection.rows(self._graph)
+        return self._supervisor.call(inspection.rows, self._graph)
 
     def draining(self) -> list[RowInfo]:
         """The replaced instances that are not yet disposed of, each with its holders."""
         drain = self._drain
-        return [inspection.draining(instance, drain.holders(instance)) for instance in drain.retired]
+        return self._supervisor.call(lambda: [inspection.draining(old, drain.holders(old)) for old in drain.retired])
 
     async def drained(self) -> None:
         """Wait until every instance replaced so far is disposed of. Do not hold a lease meanwhile."""
@@ -175,11 +174,83 @@ class Tree:
         """Every file whose creation, change or removal a reload would pick up."""
         return self._loader.sources
 
+    def _hold(self, key: str, stack: ExitStack) -> object:
+        with self.lease() as gen:
+            service = gen[key]
+        provider = next(node.instance for node in self._graph.all_committed() if node.instance and key in node.provides)
+        stack.enter_context(self._drain.hold(provider, "the host program"))
+        return service
+
     def _begin(self, retry: bool) -> Transaction:
         plan = Plan(self._graph, self._code.resolve, retry=retry)
-        return Transaction(plan, self._starter, self._code, self._publisher, self._drain)
+        return Transaction(plan, self._starter, self._code, self._publisher, self._drain, self._sections)
+
+    def _mount(self, owner: Instance, row: Row) -> Child:
+        return Child(owner, row, self._graph, self._transactor, self._drain)
+
+    def _instances(self) -> list[Instance]:
+        return [node.instance for node in self._graph.all_committed() if node.instance]
+
+    def _watch(self, what: str, function: Callable[[], Awaitable[object]]) -> None:
+        def ended(error: BaseException | None) -> None:
+            if error:
+                self._reporter.report("fault", f"watching {what} has stopped: {describe(error)}")
+
+        self._watchers.append(Job(self._supervisor.loop, function, ended))
+
+    async def _watch_sources(self) -> None:
+        """Returns once no save can be missed."""
+        from ._reload.watcher import watch_sources
+
+        ready = Flag()
+
+        async def watch() -> None:
+            try:
+                async with anyio.create_task_group() as tasks:
+                    await tasks.start(watch_sources, self._loader, self._reporter)
+                    ready.set()
+            finally:
+                ready.set()
+
+        self._watch("the files", watch)
+        await ready.wait()
+
+    async def _stop_watching(self) -> None:
+        for watcher in self._watchers:
+            watcher.cancel()
+        for watcher in self._watchers:
+            await watcher.stop(3 * self._supervisor.stop_timeout)  # it may have a reload to roll back
+
+    def _control(self) -> Control:
+        async def leave_exclusive() -> None:
+            await self._timers.pause()
+            await self._sections.leave_all()
+
+        async def enter_exclusive() -> None:
+            await self._sections.enter_all()
+            self._timers.resume()
+
+        async def retire_tree() -> None:
+            self._transactor.retired = True
+            self._sockets.stop_accepting(self._supervisor.loop)
+            await self._stop_watching()
+            await retire(self._instances(), self._publisher, self._drain)
+
+        return Control(
+            sources=lambda: self.sources,
+            watch_also=self._loader.watch_also,
+            report=self._reporter.report,
+            listening=self._sockets.listening.copy,
+            leave_exclusive=leave_exclusive,
+            enter_exclusive=enter_exclusive,
+            retire=retire_tree,
+        )
 
     async def _close(self, grace: float) -> None:
-        await self._transactor.close()
-        current = [node.instance for node in self._graph.nodes.values() if node.instance]
-        await shut_down(current, self._publisher, self._drain, self._supervisor, grace)
+        with closing(self._code):
+            try:
+                await self._transactor.close()
+                await self._stop_watching()
+                await shut_down(self._instances(), self._publisher, self._drain, self._supervisor, grace)
+            finally:
+                await self._supervisor.close()

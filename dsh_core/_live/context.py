@@ -5,22 +5,32 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from inspect import iscoroutine
 from itertools import count
+from math import inf
 from pathlib import Path
-from typing import Any, TypeVar, TypeVarTuple, overload
+from socket import socket
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, overload
 
 from .._model.errors import ContextError, ServiceError, suggest
 from .._model.flag import Flag
-from .._model.keys import Event, Point, Service
+from .._model.keys import Event, Name, Point, Service, Unsolved, Waterfall
 from .._model.row import Row
 from .child import Child, child_row
 from .drain import Drain
 from .events import Next
+from .exclusive import Sections
 from .generation import Generation
 from .instance import Effect, Instance, Task, label_of
 from .keep import Keeper
 from .publisher import Publisher
-from .snapshot import Draft, Offer
+from .snapshot import Draft, Offer, check_contribution
+from .sockets import Sockets
+from .timers import Timers, restarting
+
+if TYPE_CHECKING:
+    from logging import Logger
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -34,6 +44,9 @@ class Facilities:
     publisher: Publisher
     drain: Drain
     keeper: Keeper
+    sections: Sections
+    sockets: Sockets
+    timers: Timers
     mount: Callable[[Instance, Row], Child]
 
 
@@ -60,6 +73,13 @@ class BaseContext:
     def retired(self) -> Flag:
         """Set once this instance has been replaced or the tree is closing: take no new work."""
         return self._instance.retired
+
+    @property
+    def logger(self) -> Logger:
+        """The standard logger `dsh.<row id>`."""
+        import logging
+
+        return logging.getLogger(f"dsh.{self.id}")
 
     def path(self, written: str | Path, key: str = "") -> Path:
         """A path from the config, with `~` expanded, relative to the file that set the config's *key*."""
@@ -97,14 +117,18 @@ class BaseContext:
         provider = self._provider(key)
         return provider.services[key] if provider else None
 
-    def provide(self, key: Service[T] | str, value: T) -> None:
-        instance = self._instance
+    @overload
+    def provide(self, key: Service[T], value: T | Unsolved) -> None: ...
+    @overload
+    def provide(self, key: Name, value: object) -> None: ...
+    def provide(self, key: object, value: object) -> None:
+        instance, key = self._instance, str(key)
         if key not in instance.plugin.provides:
             hint = suggest(key, instance.plugin.provides)
-            raise ServiceError(f"{self.id!r} must list {str(key)!r} in @plugin(provides=...).{hint}")
+            raise ServiceError(f"{self.id!r} must list {key!r} in @plugin(provides=...).{hint}")
         if instance.set_up or key in instance.services or instance.retired:
-            raise ContextError(f"{self.id!r} can provide {str(key)!r} only once, during set-up.")
-        instance.services[str(key)] = value
+            raise ContextError(f"{self.id!r} can provide {key!r} only once, during set-up.")
+        instance.services[key] = value
 
     def lease(self) -> Generation:
         """The current generation, to be used in a `with`. Not during set-up."""
@@ -113,8 +137,7 @@ class BaseContext:
             raise ContextError(
                 f"{self.id!r} cannot take a lease during set-up. Inject the service, or use ctx.spawn()."
             )
-        publisher = self._facilities.publisher
-        return publisher.views.get(instance) or publisher.view(instance, instance.place.slots, self.id)
+        return self._facilities.publisher.lease(instance, instance.place.slots, self.id)
 
     def hold(self, label: str = "") -> AbstractContextManager[None]:
         """Keep this instance, and what it injects, for work that outlives a lease."""
@@ -122,13 +145,51 @@ class BaseContext:
 
     # Contributions and events
 
-    def contribute(self, point: Point[T] | str, key: str, value: T) -> Callable[[], None]:
+    @overload
+    def contribute(self, point: Point[T], key: str, value: T | Unsolved) -> Callable[[], None]: ...
+    @overload
+    def contribute(self, point: Name, key: str, value: object) -> Callable[[], None]: ...
+    def contribute(self, point: object, key: str, value: object) -> Callable[[], None]:
         """Add *value* to a registry, under a key that no other row uses. Returns what removes it."""
-        return self._offer(Offer(self._instance, self, str(point), key, value, next(_serial)))
+        check = point.check if isinstance(point, Point) else None
+        offer = Offer(self._instance, self, str(point), key, value, next(_serial), check=check)
+        if check:
+            check_contribution(offer, check)
+        return self._offer(offer)
 
+    @overload
     def on(
         self,
-        event: str,
+        event: Event[*Args],
+        listener: Callable[[*Args], object],
+        *,
+        prepend: bool = ...,
+        once: bool = ...,
+        everywhere: bool = ...,
+    ) -> Callable[[], None]: ...
+    @overload
+    def on(
+        self,
+        event: Waterfall[T, *Args],
+        listener: Callable[[*Args, Callable[..., T]], T],
+        *,
+        prepend: bool = ...,
+        once: bool = ...,
+        everywhere: bool = ...,
+    ) -> Callable[[], None]: ...
+    @overload
+    def on(
+        self,
+        event: Name,
+        listener: Callable[..., object],
+        *,
+        prepend: bool = ...,
+        once: bool = ...,
+        everywhere: bool = ...,
+    ) -> Callable[[], None]: ...
+    def on(
+        self,
+        event: object,
         listener: Callable[..., object],
         *,
         prepend: bool = False,
@@ -136,6 +197,7 @@ class BaseContext:
         everywhere: bool = False,
     ) -> Callable[[], None]:
         """Listen to an event; with `everywhere`, whatever the sender's filter. Returns what stops it."""
+        _check_function(listener, "ctx.on()")
         offer = Offer(self._instance, self, str(event), None, listener, next(_serial), prepend, everywhere)
         if once:
             unspent = [listener]
@@ -149,7 +211,7 @@ class BaseContext:
             offer.value = first
         return self._offer(offer)
 
-    def emit(self, event: Event[*Args] | str, *args: *Args) -> None:
+    def emit(self, event: Event[*Args] | Name, *args: *Args) -> None:
         """Emit on the current generation. For the other modes, take a lease."""
         with self.lease() as gen:
             gen.emit(event, *args)
@@ -166,15 +228,14 @@ class BaseContext:
             yield
         finally:
             self._amending = None
-        self._apply(changes)
+        self._apply_from_any_thread(changes)
 
     # Effects
 
     def effect(self, disposer: Callable[[], object], label: str = "") -> Effect:
         """Run *disposer*, sync or async, at disposal: the last registered runs first."""
         self._instance.check_open()
-        if not callable(disposer):
-            raise TypeError(f"ctx.effect() takes a function to call later, and got {type(disposer).__name__}.")
+        _check_function(disposer, "ctx.effect()")
         return Effect(self._instance, disposer, label or label_of(disposer))
 
     @overload
@@ -203,14 +264,62 @@ class BaseContext:
 
         A context manager is entered, and left with its last holder, so it outlives reloads.
         """
-        # A key may hold the options that shape the resource, secrets included, so only its head is shown.
-        name = key[0] if isinstance(key, tuple) and key else key
-        return await self._facilities.keeper.keep(self._instance, key, factory, f"keep({name!r})")
+        return await self._facilities.keeper.keep(self._instance, key, factory, f"keep({_shown(key)})")
 
-    def spawn(self, function: Callable[[*Args], Awaitable[object]], *args: *Args) -> Callable[[], None]:
-        """Run a task from the commit until disposal. Returns what cancels it sooner."""
+    async def listen(self, host: str, port: int) -> socket:
+        """A non-blocking TCP socket that listens through every reload, and is handed to a successor process.
+
+        Each call gives a descriptor of its own, which the caller may close. Port 0 is a free port, kept for this row.
+        """
+        if not isinstance(host, str) or type(port) is not int or not 0 <= port <= 65535:
+            raise ValueError(f"ctx.listen() takes a host as text and a port from 0 to 65535, not {host!r}, {port!r}.")
+        return await self._facilities.sockets.listen(self._instance, host, port)
+
+    def exclusive(
+        self, key: Hashable, factory: Callable[[], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
+    ) -> None:
+        """Be inside `factory()` from the commit until the commit that replaces this instance.
+
+        The predecessor's is left first. If entering fails, that is entered again and the change is refused.
+        """
         self._instance.check_open()
-        return Task(self._instance, function, args).cancel
+        if self._instance.set_up:
+            raise ContextError(f"{self.id!r} can call ctx.exclusive() only during set-up. Nest a plugin that does.")
+        if isinstance(factory, AbstractContextManager | AbstractAsyncContextManager) or not callable(factory):
+            raise TypeError(
+                "ctx.exclusive() takes a function that makes a context manager, since it may be entered again. "
+                "Write ctx.exclusive(key, lambda: ...)."
+            )
+        hash(key)  # so that a list is refused here, in the body, and not at the commit
+        self._facilities.sections.add(self._instance, key, factory, f"exclusive({_shown(key)})")
+
+    # Tasks
+
+    def spawn(
+        self, function: Callable[[*Args], Awaitable[object]], *args: *Args, restart: bool = False
+    ) -> Callable[[], None]:
+        """Run a task from the commit until disposal; with *restart*, again after a crash. Returns what cancels it."""
+        self._instance.check_open()
+        _check_function(function, "ctx.spawn()")
+        work: Callable[[], Awaitable[object]] = partial(function, *args)
+        label = label_of(function)
+        if restart:
+            work = partial(restarting, self._instance, work, label)
+        return Task(self._instance, work, label).cancel
+
+    def every(self, seconds: float, function: Callable[[*Args], object], *args: *Args) -> Callable[[], None]:
+        """Call *function*, sync or async, at this interval until the instance retires. Returns what stops it.
+
+        A call never overlaps the one before, even if a predecessor made that.
+        """
+        self._instance.check_open()
+        if not isinstance(seconds, int | float) or not 0 < seconds < inf:
+            raise ValueError(f"ctx.every() first takes a number of seconds above 0, and got {seconds!r}.")
+        _check_function(function, "ctx.every()")
+        label = f"every({label_of(function)})"
+        return self._facilities.timers.every(self._instance, seconds, partial(function, *args), label).cancel
+
+    # Nesting
 
     def plugin(
         self,
@@ -252,9 +361,15 @@ class BaseContext:
 
     def _change(self, offer: Offer, wanted: bool) -> None:
         if self._amending is None:
-            self._apply({offer: wanted})
+            self._apply_from_any_thread({offer: wanted})
         else:
             self._amending[offer] = wanted
+
+    def _apply_from_any_thread(self, changes: Mapping[Offer, bool]) -> None:
+        if self._instance.born:
+            self._instance.supervisor.call(self._apply, changes)
+        else:  # nothing is published yet, and the loop may be blocked in the body that started this thread
+            self._apply(changes)
 
     def _apply(self, changes: Mapping[Offer, bool]) -> None:
         """Add (true) and remove (false) this instance's offers, at once and without waiting for a transaction."""
@@ -271,3 +386,15 @@ class BaseContext:
         for offer in removed:
             del instance.offers[offer]
         instance.offers.update(dict.fromkeys(added))
+
+
+def _check_function(candidate: object, method: str) -> None:
+    if not callable(candidate):
+        if iscoroutine(candidate):
+            candidate.close()
+        raise TypeError(f"{method} takes a function to call later, and got {type(candidate).__name__}.")
+
+
+def _shown(key: Hashable) -> str:
+    """A key may hold the options that shape a resource, secrets included, so only its head is shown."""
+    return repr(key[0] if isinstance(key, tuple) and key else key)

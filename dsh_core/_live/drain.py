@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, MutableMapping, MutableSet
 from contextlib import contextmanager
 from itertools import count
 from time import monotonic
+from weakref import WeakKeyDictionary, WeakSet
 
 import anyio
 
@@ -29,8 +30,11 @@ class Drain:
         self.retired: dict[Instance, int] = {}
         """Each undisposed retired instance, and the first generation without it."""
         self.paused = False
+        """While true, nothing is disposed of."""
         self._parked: set[Instance] = set()
-        self._inline: dict[tuple[Instance, str], Instance] = {}
+        """All the instances in `_waiting`."""
+        self._left_to_owner: dict[tuple[Instance, str], Instance] = {}
+        """Nested plugins that nothing holds, and whose owner will dispose of them in the order of its effects."""
         self._forced = False
 
     def admit(self, instance: Instance) -> None:
@@ -51,14 +55,12 @@ class Drain:
 
     @contextmanager
     def hold(self, instance: Instance, label: str) -> Iterator[None]:
-        if instance.state in ("unloading", "disposed") or not self._unline(instance):
-            raise ContextError(f"{instance.row.id!r} is being disposed of, and can no longer be held.")
-        instance.holds[number := next(_holds)] = label
+        """It works from any thread."""
+        number = instance.supervisor.call(self._add_hold, instance, label)
         try:
             yield
         finally:
-            del instance.holds[number]
-            self._sweep([instance])
+            instance.supervisor.post(self._drop_hold, instance, number)
 
     def holders(self, instance: Instance) -> list[str]:
         """Why a retired instance is still there."""
@@ -70,23 +72,25 @@ class Drain:
 
     async def watch(self, patience: float) -> None:
         """Report, once, each instance that has been draining for *patience* seconds."""
-        since: dict[int, float] = {}
+        first_seen: WeakKeyDictionary[Instance, float] = WeakKeyDictionary()
+        reported: WeakSet[Instance] = WeakSet()
         while True:
             await anyio.sleep(patience / 2)
-            since = self._complain(since, patience)
+            self._report_overdue(patience, first_seen, reported)
 
-    def _complain(self, since: dict[int, float], patience: float) -> dict[int, float]:
+    def _report_overdue(
+        self, patience: float, first_seen: MutableMapping[Instance, float], reported: MutableSet[Instance]
+    ) -> None:
         now = monotonic()
-        since = {id(instance): since.get(id(instance), now) for instance in self.retired}
         for instance in list(self.retired):
-            if now - since.get(id(instance), now) >= patience and (instance.holds or instance in self._parked):
-                since[id(instance)] = float("inf")
+            overdue = now - first_seen.setdefault(instance, now) >= patience
+            if overdue and instance not in reported and (instance.holds or instance in self._parked):
+                reported.add(instance)
                 self._reporter.report(
                     "warning",
                     f"the old {instance.row.id!r} of generation {instance.born} is still held after "
                     f"{patience:g} s, by {', '.join(self.holders(instance))}",
                 )
-        return since
 
     async def force(self, instances: list[Instance]) -> None:
         """At shutdown: dispose of everything, dependants first, whatever still holds it."""
@@ -100,9 +104,20 @@ class Drain:
 
     async def dispose_child(self, owner: Instance, id: str) -> None:
         """Called at a nested plugin's position among its owner's effects."""
-        if child := self._inline.pop((owner, id), None):
+        if child := self._left_to_owner.pop((owner, id), None):
             child.become("unloading")
             await self._dispose(child, list(child.injects.values()))
+
+    def _add_hold(self, instance: Instance, label: str) -> int:
+        if instance.state in ("unloading", "disposed") or not self._take_back(instance):
+            raise ContextError(f"{instance.row.id!r} is being disposed of, and can no longer be held.")
+        number = next(_holds)
+        instance.holds[number] = label
+        return number
+
+    def _drop_hold(self, instance: Instance, number: int) -> None:
+        del instance.holds[number]
+        self._sweep([instance])
 
     def _views(self, instance: Instance) -> Iterator[Generation]:
         gone = self.retired[instance]
@@ -123,20 +138,13 @@ class Drain:
         self._sweep(instances)
 
     def _sweep(self, stack: list[Instance]) -> None:
+        """Dispose of each of these that is free, and then of whatever that frees."""
         while stack and not self.paused:
             instance = stack.pop()
-            owner = instance.owner
-            if (
-                instance not in self.retired
-                or instance.pins
-                or instance.state == "unloading"
-                or instance in self._parked
-                or (instance.holds and not self._forced)
-                or (owner and self._inline.get((owner, instance.row.id)) is instance)
-            ):
+            if not self._is_free(instance):
                 continue
-            if owner and self._goes_with(owner, instance):
-                self._inline[owner, instance.row.id] = instance
+            if (owner := instance.owner) and self._goes_with(owner, instance):
+                self._left_to_owner[owner, instance.row.id] = instance
                 owner.pins -= 1
                 stack.append(owner)
                 continue
@@ -146,26 +154,35 @@ class Drain:
             else:
                 stack += self._gone(instance, _needed(instance))
 
+    def _is_free(self, instance: Instance) -> bool:
+        if instance not in self.retired or instance.state == "unloading" or self._is_left_to_owner(instance):
+            return False
+        held = bool(instance.holds) and not self._forced
+        return not (held or instance.pins or instance in self._parked)
+
+    def _is_left_to_owner(self, instance: Instance) -> bool:
+        return instance.owner is not None and self._left_to_owner.get((instance.owner, instance.row.id)) is instance
+
     def _goes_with(self, owner: Instance, child: Instance) -> bool:
         """A child keeps its place among its owner's effects, unless that could outlast what it injects."""
         return (
             owner in self.retired
             and child.row.id in owner.children
-            and (owner, child.row.id) not in self._inline
+            and (owner, child.row.id) not in self._left_to_owner
             and set(child.injects.values()) <= set(owner.injects.values())
         )
 
-    def _unline(self, instance: Instance) -> bool:
-        """Make a child that was left for its owner to dispose of pin that owner again, if there is time."""
+    def _take_back(self, instance: Instance) -> bool:
+        """A child that is about to be held must keep its owners alive again. False if their disposal has begun."""
         chain = []
-        while (owner := instance.owner) and self._inline.get((owner, instance.row.id)) is instance:
+        while (owner := instance.owner) and self._is_left_to_owner(instance):
             chain.append((owner, instance.row.id))
             instance = owner
         if instance.state == "unloading":
             return False
-        for key in chain:
-            del self._inline[key]
-            key[0].pins += 1
+        for owner, id in chain:
+            del self._left_to_owner[owner, id]
+            owner.pins += 1
         return True
 
     async def _dispose(self, instance: Instance, needed: list[Instance]) -> None:

@@ -9,7 +9,9 @@ from typing import Any, TypeVar, TypeVarTuple, overload
 
 import anyio
 
-from .._model.keys import Event, Waterfall
+from .._model.errors import exit_as_error
+from .._model.keys import Event, Name, Waterfall
+from .loops import is_own_cancellation
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -19,41 +21,44 @@ Listener = Callable[..., Any]
 class Dispatcher:
     __slots__ = ()
 
-    def _listeners(self, event: str) -> Sequence[Listener]:
+    def _listeners(self, event: Any) -> Sequence[Listener]:
         raise NotImplementedError
 
-    def emit(self, event: Event[*Args] | str, *args: *Args) -> None:
+    def emit(self, event: Event[*Args] | Name, *args: *Args) -> None:
         """Call each listener in turn. The first exception reaches the caller."""
-        for listener in self._listeners(event):
-            if (result := listener(*args)) is not None:
-                refuse_coroutine(event, result)
+        try:
+            for listener in self._listeners(event):
+                if (result := listener(*args)) is not None:
+                    refuse_coroutine(event, result)
+        except SystemExit as exit:
+            raise _exited(event, exit) from exit
 
-    def bail(self, event: Event[*Args] | str, *args: *Args) -> Any:
+    def bail(self, event: Event[*Args] | Name, *args: *Args) -> Any:
         """The first answer: any result but `None` or `False`."""
-        for listener in self._listeners(event):
-            if (result := listener(*args)) is not None and result is not False:
-                refuse_coroutine(event, result)
-                return result
+        try:
+            for listener in self._listeners(event):
+                if (result := listener(*args)) is not None and result is not False:
+                    refuse_coroutine(event, result)
+                    return result
+        except SystemExit as exit:
+            raise _exited(event, exit) from exit
         return None
 
-    async def serial(self, event: Event[*Args] | str, *args: *Args) -> Any:
+    async def serial(self, event: Event[*Args] | Name, *args: *Args) -> Any:
         """Like `bail`, but each listener is awaited."""
         for listener in self._listeners(event):
-            result = listener(*args)
-            if isawaitable(result):
-                result = await result
+            result = await _answer(event, listener, args)
             if result is not None and result is not False:
                 return result
         return None
 
-    async def parallel(self, event: Event[*Args] | str, *args: *Args) -> None:
+    async def parallel(self, event: Event[*Args] | Name, *args: *Args) -> None:
         """Run all listeners at once and to their end, then raise their errors as one `ExceptionGroup`."""
         errors: list[Exception] = []
 
         async def run(listener: Listener) -> None:
             try:
-                if isawaitable(result := listener(*args)):
-                    await result
+                await _answer(event, listener, args)
             except Exception as error:
                 errors.append(error)
 
@@ -66,8 +71,8 @@ class Dispatcher:
     @overload
     def waterfall(self, event: Waterfall[T, *Args], *args: *Args, inner: Callable[[*Args], T]) -> T: ...
     @overload
-    def waterfall(self, event: str, *args: Any, inner: Callable[..., T]) -> T: ...
-    def waterfall(self, event: str, *args: Any, inner: Listener) -> Any:  # type: ignore[misc]
+    def waterfall(self, event: Name, *args: Any, inner: Callable[..., T]) -> T: ...
+    def waterfall(self, event: Any, *args: Any, inner: Listener) -> Any:  # type: ignore[misc]
         """Run *inner* inside the listeners, the first outermost. Each gets the arguments, then `next`.
 
         `next()` runs the rest, again if it is called again; `next(other)` changes their arguments.
@@ -94,7 +99,23 @@ class Next:
         return listeners[index](*args, Next(listeners, self._inner, index + 1, args))
 
 
-def refuse_coroutine(event: str, result: object) -> None:
+async def _answer(event: object, listener: Listener, args: tuple[Any, ...]) -> Any:
+    try:
+        result = listener(*args)
+        return await result if isawaitable(result) else result
+    except SystemExit as exit:
+        raise _exited(event, exit) from exit
+    except anyio.get_cancelled_exc_class() as error:
+        if is_own_cancellation(error):
+            raise
+        raise RuntimeError(f"a listener of {str(event)!r} awaited something that was cancelled") from error
+
+
+def _exited(event: object, exit: SystemExit) -> RuntimeError:
+    return exit_as_error(f"a listener of {str(event)!r}", exit)
+
+
+def refuse_coroutine(event: object, result: object) -> None:
     if isinstance(result, CoroutineType):
         result.close()
         raise TypeError(

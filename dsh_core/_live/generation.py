@@ -17,15 +17,13 @@ _ENDED = Snapshot()
 class Generation(Dispatcher):
     """An immutable view of every service, contribution and listener.
 
-    Inside `with`, nothing that it holds is disposed of. Enter it again to extend that to another task.
+    Inside `with`, nothing that it holds is disposed of. Enter it again to extend that to another task or thread.
     """
 
     __slots__ = ("_holder", "_leases", "_services", "_slots", "_snapshot", "_when_free", "number")
 
     def __init__(self, snapshot: Snapshot, slots: Mapping[str, str], holder: str) -> None:
-        self.number = snapshot.number
-        self._snapshot = snapshot
-        self._services = snapshot.services
+        self._show(snapshot)
         self._slots = slots
         self._holder = holder
         self._leases = 0
@@ -42,8 +40,8 @@ class Generation(Dispatcher):
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self._leases -= 1
-        if self._when_free and not self._leases:
-            self._when_free(self)
+        if (when_free := self._when_free) and not self._leases:
+            when_free(self)
 
     @overload
     def __getitem__(self, key: Service[T]) -> T: ...
@@ -76,8 +74,13 @@ class Generation(Dispatcher):
         """Send only to listeners in this view's realm of a service, or whose context passes a test."""
         return _Filtered(self, audience)
 
-    def _listeners(self, event: str) -> Sequence[Listener]:
+    def _listeners(self, event: Any) -> Sequence[Listener]:
         return self._live().events.get(event, EMPTY).values
+
+    def _show(self, snapshot: Snapshot) -> None:
+        self.number = snapshot.number
+        self._snapshot = snapshot
+        self._services = snapshot.services
 
     def _live(self) -> Snapshot:
         if self._snapshot is _ENDED:
@@ -93,7 +96,7 @@ class _Filtered(Dispatcher):
         self._gen = gen
         self._audience = audience
 
-    def _listeners(self, event: str) -> Sequence[Listener]:
+    def _listeners(self, event: Any) -> Sequence[Listener]:
         audience, slots = self._audience, self._gen._slots
         return [
             offer.value

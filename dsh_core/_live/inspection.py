@@ -66,7 +66,7 @@ def _info(node: Node[Instance], providers: Iterable[str], holders: Iterable[str]
         tuple(dict.fromkeys(providers)),
         masked(row, "config", plugin),
         instance.born if instance else 0,
-        tuple(effect.label for effect in instance.effects) if instance else (),
+        tuple(effect.label for effect in instance.effects if effect.label) if instance else (),
         tuple(holders),
         {key: masked(row, key) for key in ("disabled", "inject", "isolate", "intercept") if getattr(row, key)},
         {path: str(mark) for path, mark in row.marks.items()},

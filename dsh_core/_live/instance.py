@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Generator
+from contextvars import copy_context
 from inspect import isawaitable
+from math import inf
 from typing import Any
 
 import anyio
 
-from .._model.errors import ContextError, describe
+from .._model.errors import CompositionError, ContextError, Problem, describe
 from .._model.flag import Flag
 from .._model.report import STATE, State
 from .._model.row import Row
 from .._plan.graph import Node
+from .job import Job
 from .reporter import Reporter
 from .snapshot import Offer
 from .supervisor import Supervisor
@@ -65,15 +68,16 @@ class Instance:
             self.become("failed")
         self.fault(what, error)
 
+    def refusal(self, cause: str, error: BaseException | None = None) -> CompositionError:
+        """The error with which this draft refuses the change that would start it."""
+        self.become("failed")
+        return CompositionError([Problem(f"{self.row.id!r} {cause}", self.row.where(), self.row.id, "start", error)])
+
     async def stop_tasks(self) -> None:
-        tasks = list(self.tasks)
-        for task in tasks:
-            task.cancel()
-        with anyio.move_on_after(self.supervisor.stop_timeout) as limit:
-            for task in tasks:
-                await task.done.wait()
-        if limit.cancelled_caught:
-            self.fault(f"a task is still running {self.supervisor.stop_timeout:g} s after it was cancelled")
+        async with anyio.create_task_group() as stopping:
+            for task in list(self.tasks):
+                task.cancel()
+                stopping.start_soon(task.stop)
 
     async def undo(self) -> None:
         """Stop the tasks, then run every disposer, newest first. It never raises."""
@@ -89,6 +93,7 @@ class Effect:
     __slots__ = ("_disposer", "_done", "_instance", "_timed", "label")
 
     def __init__(self, instance: Instance, disposer: Callable[[], object], label: str, timed: bool = True) -> None:
+        """One with no *label* is the kernel's bookkeeping, and one that is not *timed* keeps its own limits."""
         self.label = label
         self._instance = instance
         self._disposer: Callable[[], object] | None = disposer
@@ -98,7 +103,8 @@ class Effect:
 
     def __call__(self) -> Effect:
         if rest := self._begin():
-            self._instance.supervisor.background(self._finish, rest)
+            supervisor = self._instance.supervisor
+            supervisor.post(supervisor.background, self._finish, rest)
         return self
 
     def __await__(self) -> Generator[Any, None, None]:
@@ -118,20 +124,20 @@ class Effect:
             try:
                 if isawaitable(rest := disposer()):
                     return rest
-            except (Exception, SystemExit) as error:
+            except BaseException as error:
                 self._instance.fault(f"the disposer {self.label} failed", error)
             self._end()
         return None
 
     async def _finish(self, rest: Awaitable[object]) -> None:
-        seconds = self._instance.supervisor.stop_timeout
+        supervisor = self._instance.supervisor
         try:
-            with anyio.move_on_after(seconds if self._timed else None, shield=True) as limit:
-                await rest
-            if limit.cancelled_caught:
-                self._instance.fault(f"the disposer {self.label} took over {seconds:g} s, and was cancelled")
-        except (Exception, SystemExit, anyio.get_cancelled_exc_class()) as error:
-            self._instance.fault(f"the disposer {self.label} failed", error)
+            job = Job(supervisor.loop, lambda: rest)
+            if not await job.wait(supervisor.stop_timeout if self._timed else inf):
+                late = f"took over {supervisor.stop_timeout:g} s, and was cancelled"
+                self._instance.fault(f"the disposer {self.label} {late}")
+            if job.error:
+                self._instance.fault(f"the disposer {self.label} failed", job.error)
         finally:
             self._end()
 
@@ -144,38 +150,41 @@ class Effect:
 class Task:
     """Only its instance cancels it: a crash elsewhere, or a cancelled caller of the tree, does not."""
 
-    def __init__(self, instance: Instance, function: Callable[..., Awaitable[object]], args: tuple[Any, ...]):
-        self.done = Flag()
+    def __init__(self, instance: Instance, function: Callable[[], Awaitable[object]], label: str) -> None:
         self._instance = instance
-        self._call: tuple[Callable[..., Awaitable[object]], tuple[Any, ...]] | None = function, args
-        self._scope = anyio.CancelScope(shield=True)
+        self._function = function
+        self._label = label
+        self._variables = copy_context()
+        self._job: Job | None = None
         instance.tasks[self] = None
         if instance.born:
-            self.start()
+            instance.supervisor.post(self.start)
 
     def start(self) -> None:
-        if call := self._call:
-            self._call = None
-            self._instance.supervisor.background(self._run, *call)
+        if not self._job and self in self._instance.tasks:
+            self._job = Job(self._instance.supervisor.loop, self._function, self._ended, self._variables)
 
     def cancel(self) -> None:
-        self._scope.cancel()
-        if self._call:
-            self._call = None
-            self._end()
+        self._instance.supervisor.post(self._cancel)
 
-    async def _run(self, function: Callable[..., Awaitable[object]], args: tuple[Any, ...]) -> None:
-        try:
-            with self._scope:
-                await function(*args)
-        except (Exception, SystemExit, anyio.get_cancelled_exc_class()) as error:
-            self._instance.fail(f"the task {label_of(function)} crashed", error)
-        finally:
-            self._end()
+    async def stop(self) -> None:
+        seconds = self._instance.supervisor.stop_timeout
+        if self._job and not await self._job.stop(seconds):
+            self._instance.fault(
+                f"a task is still running {seconds:g} s after it was cancelled, and is given up: {self._label}. "
+                "It may have a bare `except:`, or be waiting for a thread"
+            )
 
-    def _end(self) -> None:
+    def _cancel(self) -> None:
+        if self._job:
+            self._job.cancel()
+        else:
+            self._instance.tasks.pop(self, None)
+
+    def _ended(self, error: BaseException | None) -> None:
         del self._instance.tasks[self]
-        self.done.set()
+        if error:
+            self._instance.fail(f"the task {self._label} crashed", error)
 
 
 def label_of(function: object) -> str:

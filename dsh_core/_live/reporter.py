@@ -34,7 +34,9 @@ class Reporter:
             for listener in events[event].values:
                 try:
                     refuse_coroutine(event, listener(*args))
-                except Exception as error:  # announcing this could recur for ever
+                except KeyboardInterrupt:
+                    raise
+                except BaseException as error:  # announcing this could recur for ever
                     self._record("fault", f"a listener of {event!r} failed: {describe(error)}")
 
     def _record(self, kind: Kind, message: str, **details: Any) -> Report:
@@ -43,6 +45,8 @@ class Reporter:
         self.history.append(replace(report, problems=tuple(replace(p, cause=None) for p in report.problems)))
         try:
             self._sink(report)
-        except Exception as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
             self.history.append(Report("fault", report.generation, f"the report function failed: {describe(error)}"))
         return report

@@ -1,4 +1,4 @@
-"""The end of a tree."""
+"""The end of a tree's work."""
 
 from __future__ import annotations
 
@@ -8,6 +8,19 @@ from .drain import Drain
 from .instance import Instance
 from .publisher import Publisher
 from .supervisor import Supervisor
+
+_POLL = 0.01
+
+
+async def retire(current: list[Instance], publisher: Publisher, drain: Drain) -> None:
+    """Tell every instance to take no new work, and wait for the leases and holds that are open now."""
+    for instance in current:
+        instance.retired.set()
+    publisher.publish(publisher.snapshot)  # which sets the open leases apart from later ones
+    leases = list(publisher.past)
+    holds = [(instance, number) for instance in (*current, *drain.retired) for number in instance.holds]
+    while any(view in publisher.past for view in leases) or any(number in owner.holds for owner, number in holds):
+        await anyio.sleep(_POLL)
 
 
 async def shut_down(
@@ -21,7 +34,7 @@ async def shut_down(
             instance.retired.set()
         with anyio.move_on_after(grace):
             while publisher.busy or any(instance.holds for instance in everyone):
-                await anyio.sleep(0.01)
+                await anyio.sleep(_POLL)
         async with anyio.create_task_group() as stopping:
             for instance in everyone:
                 if instance.tasks:

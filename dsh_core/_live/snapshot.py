@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from inspect import iscoroutine
 from types import MappingProxyType
 from typing import Any, Protocol
 
-from .._model.errors import CompositionError, Problem
+from .._model.errors import CompositionError, Problem, describe
 from .._model.row import Row
 from .._plan.graph import Place
 
@@ -31,13 +32,46 @@ class Offer:
     serial: int
     prepend: bool = False
     everywhere: bool = False
+    check: Callable[[Any], object] | None = None
+    """That of the `Point` through which it was made, and which it has passed."""
+
+
+class BadContribution(CompositionError):
+    def __init__(self, offer: Offer, cause: str) -> None:
+        row = offer.instance.row
+        self.reason = f"cannot contribute {offer.key!r} to {offer.name!r}: {cause}"
+        super().__init__([Problem(f"{row.id!r} {self.reason}", row.where(), row.id, "start")])
+
+
+def check_contribution(offer: Offer, check: Callable[[Any], object]) -> None:
+    try:
+        verdict = check(offer.value)
+    except (TypeError, ValueError) as error:
+        raise BadContribution(offer, str(error)) from error
+    except (Exception, SystemExit) as error:
+        raise BadContribution(offer, describe(error)) from error
+    if iscoroutine(verdict):
+        verdict.close()
+        raise BadContribution(offer, "the point's check is async. Make it a plain function.")
+    if verdict is False:
+        raise BadContribution(offer, f"the point does not take this {type(offer.value).__name__}.")
 
 
 class Registry:
     """The offers for one point or event. They are put in order when first read, not on every commit."""
 
-    def __init__(self, offers: dict[object, tuple[Place, Offer]]) -> None:
+    def __init__(self, offers: dict[object, tuple[Place, Offer]], check: Callable[[Any], object] | None = None) -> None:
         self.offers = offers
+        self.check = check
+
+    def vet(self, offer: Offer) -> None:
+        """Hold a contribution that was made by plain name to the check that another has brought."""
+        if self.check and not offer.check:
+            check_contribution(offer, self.check)
+        elif offer.check and not self.check:
+            for _, earlier in self.offers.values():
+                check_contribution(earlier, offer.check)
+        self.check = offer.check or self.check
 
     @cached_property
     def ordered(self) -> list[tuple[Place, Offer]]:
@@ -85,6 +119,8 @@ class Draft:
             self.snapshot.services[place.slot(name)] = value
         for offer in offers:
             table, slot = self._table(place, offer)
+            if offer.key is not None:
+                table[slot].vet(offer)
             _, first = table[slot].offers.setdefault(offer if offer.key is None else offer.key, (place, offer))
             if first is not offer:
                 row, other = offer.instance.row, first.instance.row
@@ -102,6 +138,6 @@ class Draft:
         else:
             table, slot = self.snapshot.points, place.slot(offer.name)
         if (registry := table.get(slot, EMPTY)) not in self._own:
-            table[slot] = Registry(registry.offers.copy())
+            table[slot] = Registry(registry.offers.copy(), registry.check)
             self._own.add(table[slot])
         return table, slot

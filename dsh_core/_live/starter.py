@@ -2,68 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from inspect import isawaitable
 from time import monotonic
 
-import anyio
-
-from .._model.errors import CompositionError, Problem, describe
+from .._model.errors import CompositionError, describe, own_frames
 from .._plan.graph import Node
 from .instance import Instance
+from .job import Job
 from .reporter import Reporter
+from .snapshot import BadContribution
 from .supervisor import Supervisor
 
 
 class Starter:
-    """Makes instances and runs their bodies."""
-
-    def __init__(
-        self, new_context: Callable[[Instance], object], supervisor: Supervisor, reporter: Reporter, seconds: float
-    ) -> None:
-        self._new_context = new_context
+    def __init__(self, new_context: Callable[[Instance], object], supervisor: Supervisor, reporter: Reporter) -> None:
         self.supervisor = supervisor
+        self._new_context = new_context
         self._reporter = reporter
-        self._seconds = seconds
+        self._body: Job | None = None
+
+    def in_body(self) -> bool:
+        """Whether the caller is an async body, which the transaction under way is waiting for."""
+        return self._body is not None and self._body.is_current
 
     def instance(self, node: Node[Instance], injects: dict[str, Instance]) -> Instance:
         return Instance(node, injects, self.supervisor, self._reporter)
 
     async def start(self, instance: Instance, config: object) -> None:
         """Run the body to its end. Raises `CompositionError` if it fails, is late, or leaves a service out."""
-        context, plugin, seconds = self._new_context(instance), instance.plugin, self._seconds
+        context, plugin, seconds = self._new_context(instance), instance.plugin, self.supervisor.start_timeout
         instance.become("loading")
         began = monotonic()
-        late = False
         try:
             result = plugin.body(context, config) if plugin.config else plugin.body(context)
-            if result is not None and isawaitable(result):
-                with anyio.move_on_after(seconds) as limit:
-                    await result
-                late = limit.cancelled_caught
         except BaseException as error:
-            if not isinstance(error, Exception | SystemExit) and not _stray_cancellation(error):
-                raise
-            raise failure(instance, f"failed to start: {describe(error)}", error) from error
-        if late or monotonic() - began > seconds:  # no deadline can interrupt a body that blocks
-            raise failure(instance, f"did not start within {seconds:g} s. Move slow work into ctx.spawn().")
+            raise _failure(instance, error) from error
+        in_time = True
+        if result is not None and isawaitable(result):
+            in_time = await self._finish(instance, result)
+        if not in_time or monotonic() - began > seconds:  # no deadline can interrupt a body that blocks
+            raise instance.refusal(f"did not start within {seconds:g} s. Move slow work into ctx.spawn().")
         for name in plugin.provides:
             if name not in instance.services:
-                raise failure(instance, f"declares that it provides {name!r}. Call ctx.provide() for it.")
+                raise instance.refusal(f"declares that it provides {name!r}. Call ctx.provide() for it.")
         instance.set_up = True
 
+    async def _finish(self, instance: Instance, rest: Awaitable[object]) -> bool:
+        job = self._body = Job(self.supervisor.loop, lambda: rest)
+        try:
+            in_time = await job.wait(self.supervisor.start_timeout)
+        finally:
+            self._body = None
+        if job.error:
+            raise _failure(instance, job.error) from job.error
+        return in_time
 
-def _stray_cancellation(error: BaseException) -> bool:
-    """On asyncio, awaiting a cancelled future raises `CancelledError` in a task that nobody cancelled."""
-    if type(error).__name__ != "CancelledError":
-        return False
-    import asyncio
 
-    task = asyncio.current_task()
-    return task is not None and not task.cancelling()
-
-
-def failure(instance: Instance, cause: str, error: BaseException | None = None) -> CompositionError:
-    instance.become("failed")
-    row = instance.row
-    return CompositionError([Problem(f"{row.id!r} {cause}", row.where(), row.id, "start", error)])
+def _failure(instance: Instance, error: BaseException) -> CompositionError:
+    if isinstance(error, KeyboardInterrupt):
+        raise error
+    if isinstance(error, BadContribution):
+        return instance.refusal(f"{error.reason}\n{own_frames(error)}".rstrip(), error)
+    return instance.refusal(f"failed to start: {describe(error)}", error)

@@ -10,6 +10,7 @@ from typing import Literal
 import anyio
 
 from .._model.errors import CompositionError, ContextError, describe
+from .host import Host
 from .reporter import Reporter
 from .transaction import Transaction
 
@@ -19,9 +20,15 @@ class Abandoned(Exception):
 
 
 class Transactor:
-    def __init__(self, begin: Callable[[bool], Transaction], reporter: Reporter) -> None:
+    def __init__(
+        self, begin: Callable[[bool], Transaction], in_body: Callable[[], bool], reporter: Reporter, host: Host
+    ) -> None:
         """*begin* makes a transaction. Its argument says whether failed instances get another try."""
+        self.retired = False
+        """True once a successor process serves. The files are its concern from then on."""
         self._begin = begin
+        self._in_body = in_body
+        self._host = host
         self._reporter = reporter
         self._lock = anyio.Lock(fast_acquire=True)
         self._scope: anyio.CancelScope | None = None
@@ -30,16 +37,18 @@ class Transactor:
     @asynccontextmanager
     async def transaction(self, kind: Literal["start", "reload", "change"]) -> AsyncIterator[Transaction]:
         """Commit what the block builds, or roll it back, and report which."""
-        if self._lock.locked() and self._lock.statistics().owner == anyio.get_current_task():
+        if self._lock.locked() and (self._in_body() or self._lock.statistics().owner == anyio.get_current_task()):
             raise ContextError("A change cannot wait for another. Make this one in a task from ctx.spawn().")
         async with self._lock:
             began = monotonic()
             transaction = self._begin(kind == "reload")
             try:
                 with anyio.CancelScope() as self._scope:
-                    self._check_open()
+                    self._check_open(kind)
                     yield transaction
-                self._check_open()
+                    self._check_open(kind)
+                    await transaction.exchange_sections(self._host.before_first_commit if kind == "start" else None)
+                self._check_open(kind)
                 transaction.commit()
             except BaseException as error:
                 await transaction.rollback()
@@ -60,14 +69,16 @@ class Transactor:
         async with self._lock:
             pass
 
-    def _check_open(self) -> None:
-        if self._closing:
+    def _check_open(self, kind: str) -> None:
+        if self._closing or (self.retired and kind == "reload"):
             raise ContextError("The tree is closing, and takes no more changes.")
 
     def _report_failure(self, kind: str, error: BaseException) -> None:
         if kind == "start" or isinstance(error, Abandoned):
             return
         if isinstance(error, CompositionError):
-            self._reporter.report("refused", str(error), problems=error.problems)
-        elif isinstance(error, Exception) and kind == "reload" and not self._closing:
+            needs_process = kind == "reload" and any(problem.restart_for for problem in error.problems)
+            if not (needs_process and self._host.take_over(error.problems)):
+                self._reporter.report("refused", str(error), problems=error.problems)
+        elif isinstance(error, Exception) and kind == "reload" and not (self._closing or self.retired):
             self._reporter.report("fault", f"the reload failed: {describe(error)}")

@@ -56,23 +56,48 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean {str(nearest[0])!r}?" if nearest else ""
 
 
+def exit_as_error(culprit: str, exit: SystemExit) -> RuntimeError:
+    """What to raise in place of a plugin's `SystemExit`, which few callers catch."""
+    return RuntimeError(f"{culprit} called sys.exit({exit.code!r}). A plugin cannot end its host.")
+
+
 def describe(error: BaseException, effects: tuple[BaseException, ...] = ()) -> str:
-    """An exception's type and text, its traceback without the frames of dsh and its libraries, then its cause."""
+    """An exception's type and text, the frames that are the user's own, then its cause.
+
+    *effects* are the exceptions that this one caused, so that a circle of causes ends.
+    """
     import traceback
 
     effects += (error,)
     if isinstance(error, BaseExceptionGroup):
         return "\n".join(dict.fromkeys(describe(each, effects) for each in error.exceptions))
-    hidden = (str(Path(__file__).parents[1]), "<frozen ")
+    if isinstance(error, SyntaxError):
+        *place, summary = traceback.format_exception_only(error)
+    else:
+        place, summary = [], f"{type(error).__name__}: {_text(error)}".removesuffix(": ")
+    parts = [summary.strip(), "\n", own_frames(error), *place]
+    cause = error.__cause__
+    if cause is not None and cause not in effects and not isinstance(error, CompositionError):  # that tells its own
+        parts.append(f"caused by {describe(cause, effects)}")
+    return "".join(parts).rstrip()
+
+
+def own_frames(error: BaseException) -> str:
+    """An exception's traceback, without the frames of dsh and its libraries."""
+    import traceback
+
+    kernel = (str(Path(__file__).parents[1]), "<frozen ")
+    libraries = {"anyio", "importlib", "pydantic", "stevedore", "contextlib.py"}
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith(hidden)
-        and not {"anyio", "importlib", "pydantic", "stevedore", "contextlib.py"} & set(Path(frame.filename).parts)
+        if not frame.filename.startswith(kernel) and libraries.isdisjoint(Path(frame.filename).parts)
     ]
-    *place, summary = traceback.format_exception_only(error) if isinstance(error, SyntaxError) else [""]
-    summary = summary.strip() or f"{type(error).__name__}: {error}".removesuffix(": ")
-    cause = error.__cause__
-    if cause is not None and cause not in effects and not isinstance(error, CompositionError):  # that tells its own
-        place.append(f"caused by {describe(cause, effects)}")
-    return "".join([summary, "\n", *traceback.format_list(frames), *place]).rstrip()
+    return "".join(traceback.format_list(frames))
+
+
+def _text(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "(its __str__ failed)"

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from inspect import isasyncgenfunction, isgeneratorfunction
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
 Body = Callable[..., Any]
+ConfigT = TypeVar("ConfigT", bound="BaseModel")
 
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
@@ -26,7 +27,7 @@ class Plugin:
 
 
 @overload
-def plugin(body: Body, /) -> Plugin: ...
+def plugin(body: Callable[[Any], object], /) -> Plugin: ...
 @overload
 def plugin(
     *,
@@ -34,8 +35,17 @@ def plugin(
     provides: Iterable[str] = (),
     inject: Iterable[str] = (),
     uses: Iterable[str] = (),
-    config: type[BaseModel] | None = None,
-) -> Callable[[Body], Plugin]: ...
+    config: None = None,
+) -> Callable[[Callable[[Any], object]], Plugin]: ...
+@overload
+def plugin(
+    *,
+    name: str | None = None,
+    provides: Iterable[str] = (),
+    inject: Iterable[str] = (),
+    uses: Iterable[str] = (),
+    config: type[ConfigT],
+) -> Callable[[Callable[[Any, ConfigT], object]], Plugin]: ...
 def plugin(
     body: Body | None = None,
     /,

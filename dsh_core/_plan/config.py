@@ -53,7 +53,7 @@ def validate(row: Row, plugin: Plugin) -> BaseModel | None:
         return config
     except ValidationError as error:
         details = error.errors(include_input=False, include_url=False)
-    except Exception as error:  # a validator's own fault
+    except (Exception, SystemExit) as error:  # a validator's own fault
         message = f"{row.id!r} failed to check its config: {describe(error)}"
         raise CompositionError([Problem(message, row.where("config"), row.id, "config", error)]) from error
     # Raised out here because pydantic's error, as a cause, would carry the rejected input and its secrets.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -41,6 +41,12 @@ class Loader:
     @property
     def sources(self) -> frozenset[Path]:
         return frozenset(self._files | self.code.contents.keys())
+
+    def watch_also(self, paths: Iterable[Path]) -> None:
+        """Count these files as sources until the next commit."""
+        self._files.update(paths)
+        if self.code.on_load:
+            self.code.on_load()
 
     async def load(self, kind: Literal["start", "reload"]) -> None:
         async with self._transactor.transaction(kind) as transaction:
