@@ -5,6 +5,7 @@
 - include: ./base/context.yml
 - include: ./base/sessions.yml
 - include: ./base/agent.yml
+- include: ./base/checkpoints.yml
 - include: ./base/dsh-compat.yml
 
 # The user's own files in $DSH_HOME. They apply once the profile that includes this file is complete.

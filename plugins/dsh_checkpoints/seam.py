@@ -26,11 +26,15 @@ class Restored:
     changed: tuple[str, ...] = ()
     kept: tuple[str, ...] = ()
     """Left as they are: they hold someone else's edit, or something that no checkpoint has is in their way."""
+    missed: tuple[int, ...] = ()
+    """The turns that have no checkpoint, so whatever they changed stays."""
 
     def __str__(self) -> str:
         lines = [f"Restored {_listed(self.changed)}." if self.changed else "No file was restored."]
         if self.kept:
             lines.append(f"Kept {_listed(self.kept)}, changed outside the agent's turns.")
+        if self.missed:
+            lines.append(f"Turns with no checkpoint: {', '.join(map(str, self.missed))}.")
         return " ".join(lines)
 
 

@@ -1,0 +1,2 @@
+- id: checkpoints
+  name: checkpoints
