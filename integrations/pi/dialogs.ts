@@ -4,12 +4,22 @@ import type { ExtensionUIContext } from "@earendil-works/pi-coding-agent";
 import type { Json } from "./child.ts";
 import { asText, brief } from "./reply.ts";
 
-type Dialog = (ui: ExtensionUIContext, params: Json, signal: AbortSignal) => Promise<Json>;
-
 const OTHER = "Something else";
 
-const approve: Dialog = async (ui, request, signal) => {
-  const { escalation, subject, reason } = request;
+/** What is remembered from one dialog to the next. */
+export interface Asking {
+  ui: ExtensionUIContext;
+  signal: AbortSignal;
+  alwaysMenu: boolean;
+  /** The calls that the user has allowed once. */
+  allowed: Set<string>;
+}
+
+type Dialog = (params: Json, asking: Asking) => Promise<Json>;
+
+/** A yes or no is the quickest to give. A call that comes again gets the menu, which can allow it for the session. */
+const approve: Dialog = async (request, { ui, signal, alwaysMenu, allowed }) => {
+  const { escalation, subject, reason, prefix, folder } = request;
   const rest = Object.entries(request.arguments).filter(([, value]) => ![escalation, subject, reason].includes(value));
   const lines = [
     escalation && `Sandbox: ${escalation}, for this call only`,
@@ -17,11 +27,27 @@ const approve: Dialog = async (ui, request, signal) => {
     ...rest.map(([name, value]) => `${name}: ${brief(JSON.stringify(value))}`),
     reason && `Reason given: ${reason}`,
   ];
-  const yes = await ui.confirm(`Allow dsh to use ${request.tool}?`, asText(lines.filter(Boolean).join("\n")), { signal });
-  return { answer: yes ? "once" : "deny" };
+  const [title, detail] = [`Allow dsh to use ${request.tool}?`, asText(lines.filter(Boolean).join("\n"))];
+  const kind = JSON.stringify([request.sessionId, request.tool, folder ?? prefix ?? subject]);
+  if (!alwaysMenu && !allowed.has(kind)) {
+    const yes = await ui.confirm(title, detail, { signal });
+    if (yes) allowed.add(kind);
+    return { answer: yes ? "once" : "deny" };
+  }
+
+  const answers = new Map([
+    ["Allow once", "once"],
+    ["Allow this same call for the session", "session"],
+  ]);
+  if (prefix) answers.set(asText(`Allow commands that start with "${prefix}" for the session`), "prefix");
+  if (folder) answers.set(asText(`Allow the folder ${folder} for the session`), "folder");
+  answers.set("Deny", "deny").set("Deny, and say why", "explain");
+  const answer = answers.get((await ui.select(`${title}\n${detail}`, [...answers.keys()], { signal })) ?? "Deny");
+  if (answer !== "explain") return { answer };
+  return { answer: "deny", reason: await ui.input("Why? The model is told.", undefined, { signal }) };
 };
 
-const ask: Dialog = async (ui, { questions }, signal) => {
+const ask: Dialog = async ({ questions }, { ui, signal }) => {
   const answers = [];
   for (const { question, options, multiSelect } of questions) {
     const [title, labels] = [asText(question), options.map(asText)];

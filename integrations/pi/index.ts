@@ -5,9 +5,10 @@ import type { Api, Model, SimpleStreamOptions } from "@earendil-works/pi-ai";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { Json } from "./child.ts";
 import { oneshot } from "./oneshot.ts";
-import { asText, Reply, type Turn } from "./reply.ts";
+import { asText, forPi, Reply, type Turn } from "./reply.ts";
 import { Server } from "./server.ts";
 import { readSettings, type Settings } from "./settings.ts";
+import { toolsFor } from "./tools.ts";
 
 /** Pi loads its extensions afresh for each session, and the process is to outlast that. */
 const kept: { server?: Server; model?: Json } = ((globalThis as any)[Symbol.for("dsh.pi")] ??= {});
@@ -72,38 +73,47 @@ export default async function (pi: ExtensionAPI) {
       throw new Error("dsh takes only the turns of the current conversation. Use another model for this.");
     }
     const settings = readSettings();
-    const payload = { content: prompt(messages, unanswered) };
+    const payload = { content: prompt(messages, unanswered, commandsSinceAnswer(ctx)) };
     const { content } = ((await options.onPayload?.(payload, model)) ?? payload) as typeof payload;
-    const limit = new AbortController();
-    const timer = setTimeout(() => limit.abort(), settings.timeoutMs);
     const ui = ctx.hasUI ? ctx.ui : undefined;
     const turn: Turn = {
       sessionId: sessionId(ctx),
       cwd: ctx.cwd,
       content,
+      tools: toolsFor(pi),
       continues: messages.some((message) => message.role === "assistant" && message.stopReason !== "error"),
       reply,
-      signal: AbortSignal.any([limit.signal, ...(options.signal ? [options.signal] : [])]),
+      signal: options.signal ?? new AbortController().signal,
       ui,
-      warn: (message) => (ui ? ui.notify(asText(message), "warning") : console.error(asText(message))),
+      warn: (message) => (ui ? ui.notify(asText(forPi(message)), "warning") : console.error(asText(forPi(message)))),
     };
-    try {
-      const server = settings.mode === "pool" ? await serverFor(settings) : await stopServer();
-      turn.signal.throwIfAborted();
-      await (server ? server.run(turn) : oneshot(settings, turn));
-    } catch (error) {
-      if (!limit.signal.aborted) throw error;
-    } finally {
-      clearTimeout(timer);
-    }
+    const [from, upTo] = lastPlace(messages);
+    if (from && from !== turn.sessionId) await (await serverFor(settings)).fork(turn, from, upTo);
+    const server = settings.mode === "pool" ? await serverFor(settings) : await stopServer();
+    turn.signal.throwIfAborted();
+    await (server ? server.run(turn) : oneshot(settings, turn));
 
-    const { kind, error } = reply.reason ?? {};
+    if (reply.failure) throw new Error(reply.failure);
+    if (!reply.reason) turn.signal.throwIfAborted();
+    const { kind, error } = reply.reason ?? { kind: "completed" }; // a command need not start a turn
     if (kind === "completed") return "stop";
     if (kind === "max-tokens") return "length";
-    if (limit.signal.aborted) throw new Error(`The turn was stopped after ${settings.timeoutMs} ms (timeoutMs).`);
     if (error) throw new Error(`${error.code}: ${error.message}`);
     throw new Error(kind === "blocked" ? "The provider's content filter stopped the answer." : "dsh stopped the turn.");
   }
+
+  // Pi would hold a steering message until the answer ends, and dsh's whole turn is one answer.
+  pi.on("input", ({ text, images = [], streamingBehavior }, current) => {
+    if (streamingBehavior !== "steer" || !ours(current)) return;
+    if (kept.server?.steer(sessionId(current), [{ type: "text", text }, ...images])) return { action: "handled" };
+  });
+  pi.registerCommand("dsh", {
+    description: "Run a command of dsh whose name Pi has taken, as in /dsh compact",
+    handler: async (line, current) => {
+      if (ours(current)) pi.sendUserMessage(`/${line.trim() || "help"}`, { deliverAs: "followUp" });
+      else current.ui.notify("Choose the provider dsh first, with /model.", "warning");
+    },
+  });
 
   pi.on("session_start", async (event, current) => {
     ctx = current;
@@ -123,7 +133,7 @@ export default async function (pi: ExtensionAPI) {
   // dsh keeps and compacts the history. Pi would also send the prompt again after compacting.
   pi.on("session_before_compact", (event, current) => {
     if (!ours(current)) return;
-    if (event.reason === "manual") current.ui.notify("dsh compacts its own history when it needs to.", "info");
+    if (event.reason === "manual") current.ui.notify("dsh compacts its own history when it needs to, or with /dsh compact.", "info");
     return { cancel: true };
   });
   pi.on("session_before_tree", (event, current) => {
@@ -139,11 +149,29 @@ function sessionId({ sessionManager, cwd }: ExtensionContext): string {
   return `pi-${sessionManager.getSessionId()}-${project.digest("hex").slice(0, 8)}`;
 }
 
-/** The user's newest message, or several if Pi had queued them. What extensions add has the role `user` too. */
-function prompt(messages: Json[], unanswered: Set<number>): Json[] {
+/** The dsh session and turn that the conversation's last answer came from. After a fork, that is another session. */
+function lastPlace(messages: Json[]): [string, number] {
+  const answer = messages.findLast((message) => message.provider === "dsh" && message.responseId);
+  const [, id = "", turn = 0] = answer?.responseId.match(/^(.*)#(\d+)$/) ?? [];
+  return [id, Number(turn)];
+}
+
+/** When each `!command` was run that the model has not been told of. */
+function commandsSinceAnswer({ sessionManager }: ExtensionContext): Set<number> {
+  const branch: Json[] = sessionManager.getBranch().flatMap((entry: Json) => entry.message ?? []);
+  const since = branch.slice(branch.findLastIndex((message) => message.role === "assistant") + 1);
+  return new Set(since.filter((message) => message.role === "bashExecution").map((message) => message.timestamp));
+}
+
+/**
+ * The user's newest message, or several if Pi had queued them, then the output of their `!commands`.
+ * What extensions add has the role `user` too.
+ */
+function prompt(messages: Json[], unanswered: Set<number>, commands: Set<number>): Json[] {
   const all = messages.filter((message) => message.role === "user");
   const fresh = all.filter((message) => unanswered.has(message.timestamp));
-  return (fresh.length ? fresh : all.slice(-1)).flatMap(({ content }) =>
+  const ran = all.filter((message) => commands.has(message.timestamp) && !fresh.includes(message));
+  return [...(fresh.length ? fresh : all.slice(-1)), ...ran].flatMap(({ content }) =>
     typeof content === "string" ? [{ type: "text", text: content }] : content,
   );
 }

@@ -17,6 +17,9 @@ export const asText = (text: string) =>
 export const brief = (text: string) =>
   text.length > SHOWN ? `${text.slice(0, SHOWN).toWellFormed()}… (${text.length - SHOWN} more characters)` : text;
 
+/** dsh's advice names its own flag, which a user of Pi cannot pass. */
+export const forPi = (text: string) => text.replace(/--sandbox (\S+), or DSH_PERMISSION_MODE=\1/g, "PI_DSH_SANDBOX=$1");
+
 /** What either mode is given to run. */
 export interface Turn {
   /** dsh's, not Pi's. */
@@ -24,10 +27,12 @@ export interface Turn {
   cwd: string;
   /** Text and image blocks, which Pi and the SDK server write alike. */
   content: Json[];
+  /** The names of the only tools that the agent gets, or null for all. */
+  tools: string[] | null;
   /** Whether Pi shows earlier answers in this conversation. */
   continues: boolean;
   reply: Reply;
-  /** Set by the user, or by the time limit. */
+  /** Set by the user. */
   signal: AbortSignal;
   /** Missing where Pi has no dialogs. */
   ui?: ExtensionUIContext;
@@ -38,7 +43,11 @@ export class Reply {
   readonly stream = createAssistantMessageEventStream();
   /** The `reason` of dsh's `turn/end`. */
   reason?: Json;
+  /** Why a command failed. */
+  failure?: string;
   private readonly message: AssistantMessage;
+  /** The first block of the request that is streaming. */
+  private stepStart = 0;
   private open?: { kind: "text" | "thinking"; block: Json; contentIndex: number };
 
   constructor(model: Model<Api>) {
@@ -54,6 +63,10 @@ export class Reply {
       usage: { ...zero, totalTokens: 0, cost: { ...zero, total: 0 } },
     };
     this.push({ type: "start" });
+  }
+
+  get started(): boolean {
+    return Boolean(this.message.responseId);
   }
 
   write(kind: "text" | "thinking", delta: string): void {
@@ -79,11 +92,25 @@ export class Reply {
   }
 
   toolResult(text: string): void {
-    this.note("tool result", brief(text));
+    this.note("tool result", brief(forPi(text)));
+  }
+
+  /** What a command shows is the answer. dsh's other words are an aside. */
+  notice(kind: string, text: string): void {
+    if (kind === "error") this.failure = text;
+    else if (kind === "output") this.note("dsh", text, "text");
+    else if (kind === "abandoned") this.abandon(text);
+    else this.note("dsh", text);
+  }
+
+  /** Marks this answer with its place in dsh's log, so that a clone of the conversation can start from there. */
+  turnStart(sessionId: string, turn: number): void {
+    this.message.responseId = `${sessionId}#${turn}`;
   }
 
   stepEnd(usage: Json = {}): void {
     this.close();
+    this.stepStart = this.message.content.length;
     // Pi reads this as the size of the context, which a sum over the steps would overstate.
     const prompt = (usage.inputTokens ?? 0) + (usage.cacheReadTokens ?? 0) + (usage.cacheWriteTokens ?? 0);
     if (prompt) this.message.usage.totalTokens = prompt;
@@ -111,6 +138,16 @@ export class Reply {
       this.stream.push({ type: "error", reason, error: message });
     }
     this.stream.end();
+  }
+
+  /** Text that is no part of the answer becomes thinking, so that Pi prints the answer once. */
+  private abandon(why: string): void {
+    this.close();
+    const { content } = this.message;
+    content.forEach((block, index) => {
+      if (index >= this.stepStart && block.type === "text") content[index] = { type: "thinking", thinking: block.text };
+    });
+    this.note("dsh", why);
   }
 
   private close(): void {

@@ -17,6 +17,8 @@ export class Server {
   private readonly dialogs = new Map<string, AbortController>();
   private lastDialog: Promise<void> = Promise.resolve();
   private initialized?: Promise<void>;
+  private readonly allowed = new Set<string>();
+  private steers = 0;
   private lastId = 0;
 
   constructor(readonly settings: Settings) {
@@ -45,19 +47,48 @@ export class Server {
       this.request("session/cancel", { sessionId }).catch(() => {});
     };
     signal.addEventListener("abort", cancel);
+    const keepPiAlive = setInterval(() => {}, GRACE_MS);
     this.turns.set(sessionId, turn);
     try {
       await (this.initialized ??= this.initialize(Boolean(turn.ui)));
-      const opened = await this.request("session/open", { sessionId, cwd: turn.cwd, sandbox: this.settings.sandbox });
+      const { cwd, tools } = turn;
+      const opened = await this.request("session/open", { sessionId, cwd, tools, sandbox: this.settings.sandbox });
       for (const warning of opened.warnings) turn.warn(warning);
       if (turn.continues && !opened.turns) turn.warn("This conversation is new to dsh, which sees it from here on.");
       if (signal.aborted) return;
       await this.request("session/prompt", { sessionId, contentBlocks: turn.content });
-      await this.request("session/wait", { sessionId });
+      let steers;
+      do {
+        steers = this.steers; // one that comes as the turn ends starts another
+        await this.request("session/wait", { sessionId });
+      } while (steers !== this.steers);
     } finally {
+      clearInterval(keepPiAlive);
       clearTimeout(timer);
       signal.removeEventListener("abort", cancel);
       for (const [id, other] of this.turns) if (other === turn) this.turns.delete(id);
+    }
+  }
+
+  /** Gives the running turn a message. False if there is none to take it. */
+  steer(sessionId: string, contentBlocks: Json[]): boolean {
+    const turn = this.turns.get(sessionId);
+    if (!turn?.reply.started || turn.signal.aborted) return false;
+    this.steers++;
+    turn.reply.note("you", contentBlocks.map((block) => block.text ?? `(${block.type})`).join("\n"));
+    this.request("session/steer", { sessionId, contentBlocks }).catch((error) => turn.warn(error.message));
+    return true;
+  }
+
+  /** Begins the turn's session as a copy of another, up to the end of one of its turns. */
+  async fork(turn: Turn, from: string, upTo: number): Promise<void> {
+    const keepPiAlive = setInterval(() => {}, GRACE_MS);
+    try {
+      await (this.initialized ??= this.initialize(Boolean(turn.ui)));
+      // It fails if the copy exists already. If the original has gone, `run` warns that the conversation is new.
+      await this.request("session/fork", { sessionId: turn.sessionId, from, turn: upTo }).catch(() => {});
+    } finally {
+      clearInterval(keepPiAlive);
     }
   }
 
@@ -70,7 +101,7 @@ export class Server {
     const { dshBin, poolMax, poolIdleTtlMs } = this.settings;
     try {
       const { extensions } = await this.request("initialize", {
-        capabilities: { deltas: true, warnings: true, approvals: dialogs, questions: dialogs },
+        capabilities: { deltas: true, warnings: true, commands: true, approvals: dialogs, questions: dialogs },
         pool: { maxAgents: poolMax, idleTtlMs: poolIdleTtlMs },
       });
       if (extensions?.name !== "dsh-py" || extensions.version !== PROTOCOL) {
@@ -121,6 +152,7 @@ export class Server {
     else if (method === "subagent.started") this.turns.set(params.childSessionId, turn);
     else if (params.sessionId !== turn.sessionId) return;
     else if (method === "session.event") show(turn, params.event.type, params.event.data);
+    else if (method === "session.item") showItem(turn, params.item);
     else if (method === "session.delta" && params.kind !== "tool-call") {
       turn.reply.write(params.kind === "text" ? "text" : "thinking", params.text);
     }
@@ -133,15 +165,19 @@ export class Server {
     this.dialogs.set(id, withdrawn);
     this.lastDialog = this.lastDialog.then(async () => {
       const dialog = turn?.ui && !withdrawn.signal.aborted && DIALOGS.get(method);
-      const result = dialog ? await dialog(turn.ui!, params, withdrawn.signal).catch(() => ({})) : {};
+      const habits = { alwaysMenu: this.settings.approvals === "menu", allowed: this.allowed };
+      const asking = { ui: turn?.ui!, signal: withdrawn.signal, ...habits };
+      const result = dialog ? await dialog(params, asking).catch(() => ({})) : {};
       this.dialogs.delete(id);
       this.send({ id, result });
     });
   }
 }
 
-function show({ reply, warn }: Turn, type: string, data: Json): void {
+function show({ reply, sessionId }: Turn, type: string, data: Json): void {
   switch (type) {
+    case "turn/start":
+      return reply.turnStart(sessionId, data.turn);
     case "tool/call":
       return reply.toolCall(data.name, data.arguments);
     case "tool/result":
@@ -150,9 +186,12 @@ function show({ reply, warn }: Turn, type: string, data: Json): void {
       return reply.stepEnd(data.usage);
     case "turn/end":
       return reply.turnEnd(data.reason, data.usage);
-    case "llm/retry":
-      return warn(data.text);
-    case "compaction/end":
-      return reply.note("dsh", data.error ? `Compaction failed: ${data.error}` : "The history was compacted.");
   }
+}
+
+function showItem({ reply, warn, ui }: Turn, { type, kind, text }: Json): void {
+  if (type === "draft") ui?.setEditorText(text);
+  else if (type === "table" || type === "diff") reply.notice("output", `\n\n${text.replace(/^/gm, "    ")}`);
+  else if (kind === "warning") warn(text);
+  else if (type === "notice") reply.notice(kind, text);
 }

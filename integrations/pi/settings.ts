@@ -11,7 +11,9 @@ export interface Settings {
   poolMax: number;
   poolIdleTtlMs: number;
   dshBin: string;
+  /** The budget of a oneshot run. */
   timeoutMs: number;
+  approvals: "confirm" | "menu";
   /** Unset, dsh's own configuration decides. */
   sandbox?: string;
 }
@@ -42,6 +44,7 @@ const KEYS = new Map<string, [variable: string, rule: Rule]>([
   ["poolIdleTtlMs", ["PI_DSH_POOL_IDLE_TTL_MS", count]],
   ["dshBin", ["PI_DSH_BIN", program]],
   ["timeoutMs", ["PI_DSH_TIMEOUT_MS", count]],
+  ["approvals", ["PI_DSH_APPROVALS", oneOf("confirm", "menu")]],
   ["sandbox", ["PI_DSH_SANDBOX", oneOf("read-only", "workspace-write", "danger-full-access")]],
 ]);
 
@@ -56,6 +59,7 @@ export function readSettings(): Settings {
     poolIdleTtlMs: 900_000,
     dshBin: String(installed.dshBin ?? "dsh"),
     timeoutMs: 1_800_000,
+    approvals: "confirm",
   };
   const set = (key: string, rule: Rule, value: unknown, where: string, written = value) => {
     if (!rule.accepts(value)) throw new Error(`${where} must be ${rule.wanted}, not ${JSON.stringify(written)}.`);

@@ -7,70 +7,110 @@ import logging
 import sys
 from abc import ABC, abstractmethod
 from argparse import ArgumentParser
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+import anyio
+from dsh_wire.seam import RpcError
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
 from dsh_agent.seam import BEFORE_STEP, Turn
-from dsh_core import MAIN, Context, Generation
+from dsh_conversation.seam import Conversation, Conversations
+from dsh_core import MAIN, Context, Generation, Handover, parse_options, resumable
 from dsh_llm.seam import Image, Json, Text
 from dsh_tools.seam import Caller
 
-from .jsonrpc import INVALID_PARAMS, Peer, RpcError, stdio
+from .launch import conversations, running_jobs
+from .stdio import Handler, Peer, stdio
+
+HANDOVER_POLL = 0.05
+"""While a successor waits, the seconds between looks for a moment with nothing under way."""
 
 
 class Connection(logging.Handler, ABC):
     """One client on standard input and output. It hears the plugins' warnings as a logging handler."""
 
-    def __init__(self, ctx: Context, peer: Peer) -> None:
+    def __init__(self, ctx: Context, peer: Peer, service: Conversations) -> None:
         super().__init__(logging.WARNING)
-        self._ctx, self._peer = ctx, peer
+        self._ctx, self._peer, self._service = ctx, peer, service
         self._loop = asyncio.get_running_loop()
 
     @abstractmethod
-    def serves(self, session_id: str) -> bool: ...
+    def methods(self) -> Mapping[str, Handler]: ...
 
     @abstractmethod
-    async def run(self) -> None:
-        """Serve until the client has gone, and cancel its turns."""
-
-    @abstractmethod
-    def follow(self, turn: Turn) -> None:
-        """Report a subagent's turn, which has just begun in a session that this serves."""
+    def conversations(self) -> Sequence[Conversation]: ...
 
     @abstractmethod
     def warn(self, text: str) -> None: ...
 
+    @abstractmethod
+    def save(self) -> Json:
+        """What a successor process needs, to go on with this client."""
+
+    @abstractmethod
+    async def restore(self, saved: Json) -> None: ...
+
+    @abstractmethod
+    async def settle(self) -> None:
+        """The client has gone. Return once its last requests have taken effect."""
+
     def emit(self, record: logging.LogRecord) -> None:
         print(f"dsh: {self.format(record)}", file=sys.stderr)
         self._loop.call_soon_threadsafe(self.warn, record.getMessage())
+
+    async def _run(self, handover: Handover) -> Json:
+        """Serve until the client has gone or a successor takes over, and give what that would need."""
+        logging.getLogger("dsh").addHandler(self)
+        try:
+            if handover.state:
+                await self.restore(handover.state)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._leave_for_successor, handover)
+                await self._peer.serve(self.methods())
+                await self.settle()
+                tasks.cancel_scope.cancel()
+            return self.save()
+        finally:
+            with anyio.CancelScope(shield=True):
+                async with anyio.create_task_group() as closing:
+                    for conversation in self.conversations():
+                        closing.start_soon(conversation.aclose)
+            logging.getLogger("dsh").removeHandler(self)
+
+    async def _leave_for_successor(self, handover: Handover) -> None:
+        await handover.wanted.wait()
+        while not self._peer.at_rest or any(conversation.busy for conversation in self.conversations()):
+            await anyio.sleep(HANDOVER_POLL)
+        with self._ctx.lease() as gen:
+            if jobs := [job for conversation in self.conversations() for job in running_jobs(gen, conversation)]:
+                logging.getLogger("dsh").warning("dsh restarts to take a change, which ends %s.", ", ".join(jobs))
+        self._peer.handed_over = True
+        self._peer.close()
 
     @classmethod
     async def mount(cls, ctx: Context, profile: str, about: str) -> None:
         """Provide `MAIN`. The connection outlasts a reload of the row, whose next instance goes on serving it."""
         live: list[Connection] = await ctx.keep(("connections", profile), list)
 
-        async def before_step(gen: Generation, caller: Caller) -> None:
-            turn = Turn.of(caller)
+        async def wait_for_slow_clients(gen: Generation, caller: Caller) -> None:
+            id = Turn.of(caller).lineage[-1].agent.id
             for connection in live:
-                if connection.serves(turn.lineage[-1].agent.id):
-                    if turn.parent and not turn.step:
-                        connection.follow(turn)
+                if any(conversation.id == id for conversation in connection.conversations()):
                     await connection._peer.caught_up()
 
-        async def main(argv: Sequence[str]) -> int:
-            ArgumentParser(f"dsh --profile {profile}", description=about).parse_args(argv)
+        @resumable
+        async def main(argv: Sequence[str], handover: Handover) -> int:
+            parse_options(ctx, ArgumentParser(f"dsh --profile {profile}", description=about), argv)
+            service = await conversations(ctx)
             async with stdio() as peer:
-                live.append(connection := cls(ctx, peer))
-                logging.getLogger("dsh").addHandler(connection)
-                try:
-                    await connection.run()
-                finally:
-                    logging.getLogger("dsh").removeHandler(connection)
+                live[:] = [cls(ctx, peer, service)]
+                saved = await live[0]._run(handover)
+            if peer.handed_over:
+                handover.give(saved)
             return int(peer.overrun)
 
-        ctx.on(BEFORE_STEP, before_step)
+        ctx.on(BEFORE_STEP, wait_for_slow_clients)
         ctx.provide(MAIN, main)
 
 
@@ -80,17 +120,17 @@ class Params(BaseModel):
 
 def session_id(params: Json) -> str:
     if not isinstance(id := params.get("sessionId"), str) or not id:
-        raise RpcError(INVALID_PARAMS, "sessionId must be a string that is not empty.")
+        raise RpcError(RpcError.INVALID_PARAMS, "sessionId must be a string that is not empty.")
     return id
 
 
 def image(mime_type: str, data: str) -> Image:
     if not (data and mime_type.startswith("image/")):
-        raise RpcError(INVALID_PARAMS, "An image block needs base64 data, and a mimeType such as image/png.")
+        raise RpcError(RpcError.INVALID_PARAMS, "An image block needs base64 data, and a mimeType such as image/png.")
     return Image(mime_type, data)
 
 
 def not_blank(blocks: Iterable[Text | Image]) -> list[Text | Image]:
     if not (kept := [block for block in blocks if isinstance(block, Image) or block.text.strip()]):
-        raise RpcError(INVALID_PARAMS, "The prompt is empty. Give a text or an image block.")
+        raise RpcError(RpcError.INVALID_PARAMS, "The prompt is empty. Give a text or an image block.")
     return kept

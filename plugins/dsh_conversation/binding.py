@@ -13,7 +13,7 @@ import anyio
 import anyio.lowlevel
 from anyio.abc import TaskGroup
 
-from dsh_agent.seam import AGENTS, Agent, AgentEvent, Options, Runner
+from dsh_agent.seam import AGENTS, Agent, AgentEvent, Agents, Options, Runner
 from dsh_core import Context
 from dsh_sessions.seam import SESSIONS, Events, LogEvent, Sessions
 
@@ -25,6 +25,9 @@ from .seam import Notice
 
 class Binding:
     """The pool owns the agent. This keeps it open during `using`, or for good if it is *resident*."""
+
+    _agents: Agents
+    """The pool that gave the last agent. It can be told to release that even while the tree closes."""
 
     def __init__(
         self,
@@ -113,10 +116,8 @@ class Binding:
         """Have the pool close the agent, if this has used one."""
         await self._let_go()
         if used := self._heard:
-            with self._ctx.lease() as gen:
-                agents = gen[AGENTS]
             with anyio.CancelScope(shield=True):
-                await agents.release(used.id)
+                await self._agents.release(used.id)
         self._heard = None
         self._feed_from(None)
         self._subscriptions.close()
@@ -132,7 +133,7 @@ class Binding:
                 await self.release()
                 self._plan = None
             agent, self._open = as_runner(opened), stack.pop_all()
-        self.id, self.agent = agent.id, agent
+        self.id, self.agent, self._agents = agent.id, agent, agents
         self._listen(opened, agent)
         if (options := replace(self.options, cwd=self._chosen.cwd)) != agent.options:
             agent.options = options
@@ -170,7 +171,7 @@ class Binding:
 
     def _wake_if_asked(self, agent: Runner, event: AgentEvent) -> None:
         noticed = isinstance(event, LogEvent) and event.type == Events.NOTICE
-        if noticed and self._wake and agent.state.waking and not agent.busy:
+        if noticed and self._wake and agent.state.due and not agent.busy:
             self._wake()
 
     def _follow(self) -> None:

@@ -199,7 +199,6 @@ class LiveConversation:
     def cancel(self) -> bool:
         for scope in self._pending.values():
             scope.cancel()
-        self._withdraw(self._pending)
         if (agent := self._binding.agent) and agent.busy:
             agent.cancel()
             return True
@@ -209,7 +208,11 @@ class LiveConversation:
         self._held.answer(id, answer)
 
     async def rewind(self, turn: int) -> None:
-        async with self.use() as agent:
+        async with self._binding.using():
+            agent = await self._binding.get()
+            if agent.state.turn and not agent.busy:  # it was set aside for a question
+                agent.cancel()
+                await agent.drive()
             agent.session.rewind(turn)
             await flush(agent.session)
 
@@ -259,7 +262,11 @@ class LiveConversation:
             with scope:
                 try:
                     async with self._binding.using():
-                        await work(submission)
+                        try:
+                            await work(submission)
+                        finally:
+                            if not self._closed:  # else it stays in the log, for whoever opens that next
+                                self._withdraw([submission])
                 except Exception as error:
                     self._fail(submission, error)
                 except anyio.get_cancelled_exc_class() as error:
@@ -268,8 +275,6 @@ class LiveConversation:
         finally:
             del self._pending[submission]
             submission.cancelled = scope.cancel_called
-            if submission.cancelled and not self._closed:
-                self._withdraw([submission])
             self._commands_in_line.discard(submission)
             self._queued.discard(submission.id)
             if submission.id not in self._feed.logged.inbox:
@@ -282,6 +287,12 @@ class LiveConversation:
             self._feed.changed()
 
     async def _take(self, message: Message, how: _How, submission: Submission) -> None:
+        if how.steer and self._turning and not catalog.split(_first_text(message)):
+            with anyio.CancelScope(shield=True):  # a stop that comes right after it must not lose it
+                message = self._with_attachments(message) if how.mentions else message
+                if await self._store(message, how):
+                    return
+            how = how._replace(mentions=False)
         async with self._intake:
             command = await self._command_in(message, submission, how.known_only) if how.commands else None
             if not command:
@@ -303,6 +314,11 @@ class LiveConversation:
             if prompt:
                 submission.result = await self._turn(prompt, how.spec)
 
+    @property
+    def _turning(self) -> bool:
+        agent = self._binding.agent
+        return bool(agent and agent.busy and agent.state.turn)
+
     async def _command_in(self, message: Message, submission: Submission, known_only: bool) -> Command | None:
         if not (named := catalog.split(_first_text(message))):
             return None
@@ -319,7 +335,7 @@ class LiveConversation:
         Behind a command it waits in memory, since that may change the session or send a prompt of its own.
         """
         agent = await self._binding.get()
-        joins = how.steer and agent.busy and agent.state.turn is not None
+        joins = how.steer and self._turning
         if message is GO_ON or (self._commands_in_line and not joins):
             return False
         await agent.submit(message, steer=joins, spec=how.spec)

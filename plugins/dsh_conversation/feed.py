@@ -19,7 +19,7 @@ from .transcript import Transcript
 OUTPUT_TAIL = 8000
 """How many characters of a running call's output are kept."""
 _END_A_DRAFT = (Events.ASSISTANT_MESSAGE, Events.LLM_RETRY, Events.STEP_START, Events.STEP_END, Events.TURN_END)
-_CHANGE_THE_TOTALS = (Events.TURN_END, Events.COMPACTION_END, Events.SUBAGENT_END, Events.PLAN_MODE, Events.REWIND)
+_CHANGE_THE_TOTALS = (Events.TURN_END, Events.COMPACTION_END, Events.SUBAGENT_START, Events.SUBAGENT_END, Events.PLAN_MODE, Events.REWIND)
 
 
 class Feed:
@@ -121,7 +121,6 @@ class Feed:
         if child.id not in self._subagents and getattr(event, "type", "") == Events.TURN_START:
             above = self._subagents.get(parent, self._transcript)
             self._subagents[child.id] = Transcript(child.id, above.depth + 1)
-            self.state.subagents.add(child.id)
         if not (transcript := self._subagents.get(child.id)):
             return
         if isinstance(event, Progress):
@@ -133,7 +132,6 @@ class Feed:
                     self.emit(item)
             if event.type == Events.TURN_END:
                 del self._subagents[child.id]
-                self.state.subagents.discard(child.id)
 
     def add_output(self, id: str, text: str) -> None:
         self.state.output[id] = (self.state.output.get(id, "") + text)[-OUTPUT_TAIL:]
@@ -176,7 +174,7 @@ class Feed:
     def _note_totals(self, usage: bool = True) -> None:
         """The log's total leaves out the open turn, whose steps are added as they end."""
         logged = self.logged
-        self.state.plan = logged.plan
+        self.state.plan, self.state.subagents = logged.plan, set(logged.subagents)
         if usage:
             self.state.usage = logged.usage
 

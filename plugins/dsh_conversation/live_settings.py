@@ -19,6 +19,8 @@ def live_settings(ctx: Context) -> None:
             return (stat := path.stat()).st_mtime_ns, stat.st_size
         return None
 
+    loaded = stamp()
+
     def reported(report: Report) -> None:
         nonlocal loaded
         if report.kind in ("reload", "refused"):
@@ -31,6 +33,5 @@ def live_settings(ctx: Context) -> None:
             with suppress(CompositionError):  # the tree reports it, and the old settings serve on
                 await ctx.tree.reload()
 
-    loaded = stamp()
     ctx.on(REPORT, reported)
     ctx.on(BEFORE_STEP, before_step)

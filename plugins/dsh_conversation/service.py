@@ -15,7 +15,6 @@ from dsh_sandbox.seam import POLICY
 from dsh_sessions.seam import SESSIONS
 from dsh_skills.seam import SKILLS
 
-from .conversation import LiveConversation
 from .seam import CONVERSATIONS, Conversation
 
 
@@ -33,6 +32,8 @@ class Service:
         resident: bool = False,
         remote: bool = False,
     ) -> Conversation:
+        from .conversation import LiveConversation  # a program that embeds the agent needs none of it
+
         return LiveConversation(
             self._ctx,
             self._tasks,
@@ -52,7 +53,7 @@ async def _tasks() -> AsyncIterator[TaskGroup]:
         tasks.cancel_scope.cancel()
 
 
-@plugin(provides=[CONVERSATIONS], uses=[AGENTS, optional(SESSIONS), optional(POLICY), optional(SKILLS)])
+@plugin(provides=[CONVERSATIONS], uses=[*map(optional, (AGENTS, SESSIONS, POLICY, SKILLS))])
 async def conversation(ctx: Context) -> None:
     """Take a front end's prompts and commands to the agent, and give it the transcript."""
     ctx.provide(CONVERSATIONS, Service(ctx, await ctx.keep(("conversations", ctx.id), _tasks)))

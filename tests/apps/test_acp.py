@@ -267,7 +267,7 @@ async def test_attachments_and_commands_reach_the_model(start, model, project, h
     editor = await start()
     await editor.until(lambda: editor.updates)
     assert "sessionId" in editor.wire[1]["result"]  # an editor drops updates for a session that it does not know
-    assert [command["name"] for command in editor.updates[0]["availableCommands"]] == ["compact", "greet"]
+    assert {"compact", "greet"} <= {command["name"] for command in editor.updates[0]["availableCommands"]}
 
     await editor.run("/compact")
     assert (editor.text(), model.requests) == ("Nothing to compact.", [])

@@ -107,8 +107,12 @@ def test_an_abort_or_the_time_limit_ends_the_turn_and_keeps_the_session(pi, mode
     assert endings(home) == ["aborted", "completed"]
     assert len(pi.starts) == (1 if mode == "pool" else 3)
 
-    model.reply = Say(Gate())
     pi.write("dsh.json", {"timeoutMs": 300})
+    if mode == "pool":  # which has no time limit
+        model.will(call("bash", command="sleep 0.6"), "In time.")
+        assert rpc.run("Three.")["stopReason"] == "stop"
+        return
+    model.reply = Say(Gate())
     answer = rpc.run("Three.")
     assert (answer["stopReason"], blocks(answer)) == (
         "error",

@@ -7,12 +7,11 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import count
 
 import anyio
+from dsh_wire.seam import RpcError
 
 from dsh_core import CompositionError, Context
 from dsh_llm.seam import Json
 from dsh_tools.seam import TOOLS
-
-from ..jsonrpc import INVALID_PARAMS, RpcError
 
 Wanted = tuple[str, Json]
 """The editor's name for a server, and its row's config."""
@@ -52,7 +51,7 @@ class Mounts:
                     elif each != self._servers[name]:
                         edit.update(f"editor-mcp-{name}", config=config)
         except CompositionError as error:
-            raise RpcError(INVALID_PARAMS, f"The editor's MCP servers cannot be used. {error}") from None
+            raise RpcError(RpcError.INVALID_PARAMS, f"The editor's MCP servers cannot be used. {error}") from None
 
     def _free_name(self, wish: str, taken: Collection[str]) -> str:
         rows = (row for row in self._ctx.tree.rows() if not row.id.startswith("editor-mcp-"))

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import unquote, urlsplit
 
+from dsh_wire.seam import RpcError
 from pydantic import AfterValidator
 
 from dsh_llm.seam import Image, Json, Text
 
-from ..jsonrpc import INVALID_PARAMS, RpcError
 from ..serving import Params, image, not_blank
 
 
@@ -80,7 +80,7 @@ class Content(Params):
                 return image(kind, data)
             case Content(resource=Resource(uri=uri)):
                 return Text(f"@{_place(uri)} (binary, not attached)")
-        raise RpcError(INVALID_PARAMS, f"A block of type {self.type} needs a uri.")
+        raise RpcError(RpcError.INVALID_PARAMS, f"A block of type {self.type} needs a uri.")
 
 
 class Prompt(Params):

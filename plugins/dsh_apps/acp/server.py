@@ -2,39 +2,43 @@
 
 from __future__ import annotations
 
+import logging
 from collections import deque
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from uuid import uuid4
 
 import anyio
+from dsh_wire.seam import RpcError
 
-from dsh_agent.seam import AGENTS, Turn
+from dsh_agent.seam import AGENTS, Options
+from dsh_conversation.seam import CONVERSATIONS, Conversation, Conversations
 from dsh_core import MAIN, Context, optional, plugin
 from dsh_llm.seam import Json
 from dsh_sandbox.seam import POLICY
-from dsh_sessions.seam import SESSIONS
-from dsh_skills.seam import SKILLS
+from dsh_sessions.seam import SESSIONS, Events
 
-from ..jsonrpc import Handler, Peer, RpcError
 from ..serving import Connection, session_id
+from ..stdio import Handler, Peer
 from .mcp import Mounts, ToolsOf
 from .params import Listing, Opening, Prompt
-from .session import Thread
-from .updates import notice
+from .session import EditorSession
 
 NOT_FOUND = -32002
 
 
 class Server(Connection):
-    def __init__(self, ctx: Context, peer: Peer) -> None:
-        super().__init__(ctx, peer)
-        self._threads: dict[str, Thread] = {}
+    def __init__(self, ctx: Context, peer: Peer, service: Conversations) -> None:
+        super().__init__(ctx, peer, service)
+        self._sessions: dict[str, EditorSession] = {}
+        self._openings: dict[str, Opening] = {}
         self._mounts = Mounts(ctx)
         self._unshown: deque[str] = deque(maxlen=20)
+        self._has_forms = False
 
-    async def run(self) -> None:
-        methods: dict[str, Handler] = {
+    def methods(self) -> Mapping[str, Handler]:
+        return {
             "initialize": self._initialize,
             "session/new": self._new,
             "session/load": partial(self._load, replay=True),
@@ -45,30 +49,44 @@ class Server(Connection):
             "session/set_mode": self._set_mode,
             "session/close": self._close,
         }
-        try:
-            await self._peer.serve(methods)
-            await anyio.sleep(0)  # a prompt that came with the last bytes has begun after this
-        finally:
-            for thread in self._threads.values():
-                thread.cancel()
 
-    def serves(self, session_id: str) -> bool:
-        return session_id in self._threads
-
-    def follow(self, turn: Turn) -> None:
-        self._threads[turn.lineage[-1].agent.id].follow(turn.agent)
+    def conversations(self) -> Sequence[Conversation]:
+        return [session.conversation for session in self._sessions.values()]
 
     def warn(self, text: str) -> None:
-        """Editors show updates only in a turn, so a warning between turns waits for the next."""
-        busy = [thread for thread in self._threads.values() if thread.prompts]
-        for thread in busy:
-            thread.tell([notice(text)])
+        """With no turn running, a warning waits for the next, in whichever session."""
+        busy = [session for session in self._sessions.values() if session.conversation.busy]
+        for session in busy:
+            session.warn(text)
         if not busy:
             self._unshown.append(text)
+
+    async def settle(self) -> None:
+        await anyio.sleep(0)  # a prompt that came with the last bytes has begun after this
+
+    def save(self) -> Json:
+        sessions = [
+            {"sessionId": id, "modeId": session.mode(), **self._openings[id].model_dump(mode="json", by_alias=True)}
+            for id, session in self._sessions.items()
+        ]
+        return {"forms": self._has_forms, "sessions": sessions}
+
+    async def restore(self, saved: Json) -> None:
+        self._has_forms = saved["forms"]
+        for params in saved["sessions"]:
+            try:
+                await self._load(params, replay=False)
+                if params["modeId"] != self._session(params).mode():
+                    await self._set_mode(params)
+            except Exception as error:
+                logging.getLogger("dsh").warning("Session %r must be loaded again. %s", params["sessionId"], error)
 
     async def _initialize(self, params: Json) -> Json:
         from importlib.metadata import version
 
+        match params:
+            case {"clientCapabilities": {"elicitation": {"form": dict()}}}:
+                self._has_forms = True
         return {
             "protocolVersion": 1,
             "agentInfo": {"name": "dsh", "version": version("dsh-py")},
@@ -93,9 +111,10 @@ class Server(Connection):
         return await self._open(id, opening, replay=replay)
 
     async def _open(self, id: str, opening: Opening, create: bool = False, replay: bool = False) -> Json:
-        thread = self._threads.get(id)
-        if not thread or thread.options.cwd != opening.cwd:
-            thread = Thread(self._ctx, self._peer, id, opening.cwd, ToolsOf(self._ctx, self._mounts, id))
+        session = self._sessions.get(id)
+        if not session or session.conversation.options.cwd != opening.cwd:
+            options = Options(opening.cwd, tools=ToolsOf(self._ctx, self._mounts, id))
+            session = EditorSession(self._ctx, self._peer, self._service, id, options, self._has_forms)
         wanted = []
         for server in opening.mcp_servers or ():
             if config := server.config(opening.cwd):
@@ -106,14 +125,14 @@ class Server(Connection):
                 )
         if create:  # a refusal is to leave no session behind
             await self._mounts.give(id, wanted)
-        async with thread.agent(create) as agent:
+        async with session.conversation.use(create=create) as agent:
             await self._mounts.give(id, wanted)
             self._unshown += agent.session.warnings
-            self._threads[id] = thread
+            self._sessions[id], self._openings[id] = session, opening
             if replay:
-                await thread.replay(agent)
-        self._peer.tasks.start_soon(thread.offer_commands)  # after the response, from which the editor learns the id
-        return {"modes": thread.modes()}
+                await session.replay(agent.session.info.title if agent.session.last(Events.TITLE) else "")
+        self._peer.tasks.start_soon(session.offer_commands)  # after the response, from which the editor learns the id
+        return {"modes": session.modes()}
 
     async def _list(self, params: Json) -> Json:
         with self._ctx.lease() as gen:
@@ -131,32 +150,31 @@ class Server(Connection):
             ]
         }
 
-    def _thread(self, params: Json) -> Thread:
-        if (id := session_id(params)) not in self._threads:
+    def _session(self, params: Json) -> EditorSession:
+        if (id := session_id(params)) not in self._sessions:
             raise RpcError(NOT_FOUND, f"Session {id!r} is not open. Send session/new or session/load first.")
-        return self._threads[id]
+        return self._sessions[id]
 
     async def _prompt(self, params: Json) -> Json:
-        thread, blocks = self._thread(params), Prompt.model_validate(params).blocks()
-        thread.tell(map(notice, self._unshown))
-        self._unshown.clear()
-        return await thread.prompt(blocks)
+        session, blocks = self._session(params), Prompt.model_validate(params).blocks()
+        while self._unshown:
+            session.warn(self._unshown.popleft())
+        return await session.prompt(blocks)
 
     async def _cancel(self, params: Json) -> None:
-        self._thread(params).cancel()
+        self._session(params).conversation.cancel()
 
     async def _set_mode(self, params: Json) -> None:
-        await self._thread(params).set_mode(params.get("modeId"))
+        await self._session(params).set_mode(params.get("modeId"))
 
     async def _close(self, params: Json) -> None:
-        thread = self._threads.pop(self._thread(params).id)
-        thread.cancel()
-        with self._ctx.lease() as gen:
-            await gen[AGENTS].release(thread.id)
-        await self._mounts.give(thread.id, [])
+        session = self._sessions.pop(self._session(params).id)
+        session.conversation.cancel()
+        await session.conversation.aclose()
+        await self._mounts.give(session.id, [])
 
 
-@plugin(provides=[MAIN], uses=[AGENTS, SESSIONS, optional(POLICY), optional(SKILLS)])
+@plugin(provides=[MAIN], uses=[AGENTS, SESSIONS, optional(CONVERSATIONS), optional(POLICY)])
 async def acp(ctx: Context) -> None:
     """Serve one editor on standard input and output."""
     about = "Serve the Agent Client Protocol on standard input and output. An editor starts this."

@@ -1,165 +1,153 @@
-"""One session of an editor: its settings, its turns, and what it asks the user."""
+"""One session of an editor: its prompts, modes and updates, over a conversation."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+import json
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
 
-import anyio
+from dsh_wire.seam import RpcError
 
-from dsh_agent.seam import AGENTS, Agent, AgentEvent, Options, TurnResult
-from dsh_approval.seam import Answer, ApprovalRequest, Question
+from dsh_agent.seam import Options, Progress, TurnResult
+from dsh_approval.seam import ApprovalRequest
+from dsh_conversation.seam import AgentUpdate, Call, Conversations, Notice, Signal, Update, fenced
 from dsh_core import Context
-from dsh_llm.seam import Image, Json, LlmError, Text
+from dsh_llm.seam import Image, Json, ReasoningDelta, Text, TextDelta
 from dsh_sandbox.seam import MODES, POLICY
-from dsh_sessions.seam import LogEvent
-from dsh_skills.seam import Skill
+from dsh_sessions.seam import Events, LogEvent
 from dsh_tools.seam import TOOLS
 
-from ..jsonrpc import FAILED, INVALID_PARAMS, Peer, RpcError
-from ..skills import invocable, using
-from .updates import Updates, chunk
+from ..stdio import Peer
+from .questions import Questions
+from .updates import Updates, chunk, notice, text_content
 
+AUTH_REQUIRED = -32000
+_NO_KEY = ("MISSING_CREDENTIAL", "NO_MODEL")
 _MODES = {
     "plan": ("Plan", "Look and plan, and change nothing until you approve"),
     "read-only": ("Read only", "Ask before any change"),
     "workspace-write": ("Edit the project", "Ask before changing anything outside it"),
     "danger-full-access": ("Full access", "No sandbox"),
 }
-_CHOICES = [
-    {"optionId": "once", "name": "Allow", "kind": "allow_once"},
-    {"optionId": "session", "name": "Allow this same call for the session", "kind": "allow_always"},
-    {"optionId": "deny", "name": "Reject", "kind": "reject_once"},
-]
 _STOPS = {"completed": "end_turn", "aborted": "cancelled", "max-tokens": "max_tokens", "blocked": "refusal"}
 
 
-class Thread:
-    """The pool holds the agent, which is pinned only while a request needs it."""
-
-    def __init__(self, ctx: Context, peer: Peer, id: str, cwd: Path, tools: Collection[str]) -> None:
+class EditorSession:
+    def __init__(
+        self, ctx: Context, peer: Peer, service: Conversations, id: str, options: Options, has_forms: bool
+    ) -> None:
         self.id = id
-        self.options = Options(cwd, tools=tools, answerer=self)
-        self.prompts: set[anyio.CancelScope] = set()
-        """One for each prompt that is running or waiting."""
         self._ctx, self._peer = ctx, peer
-        self._updates = {id: Updates(cwd, self._kind_of)}
-        self._planning = False
+        questions = Questions(peer, id, has_forms, self._asking)
+        self.conversation = service.open(replace(options, answerer=questions), session_id=id)
+        self._updates = Updates(options.cwd, self._kind_of)
+        self._unshown: deque[str] = deque(maxlen=20)
+        self._told_mode = ""
+        self._told_commands: list[Json] = []
+        self.conversation.subscribe(lambda update: self._tell(self._translate(update)))
 
-    @asynccontextmanager
-    async def agent(self, create: bool = False) -> AsyncIterator[Agent]:
-        with self._ctx.lease() as gen:
-            agents = gen[AGENTS]
-        async with agents.open(self.id, self.options, create=create) as agent:
-            agent.options = replace(self.options, plan=agent.options.plan)  # they may have changed while it opened
-            self._planning = agent.options.plan
-            yield agent
+    def warn(self, text: str) -> None:
+        """Editors show updates only in a turn, so between turns this waits for the next."""
+        if self.conversation.busy:
+            self._tell([notice(text)])
+        else:
+            self._unshown.append(text)
 
-    def tell(self, updates: Iterable[Json]) -> None:
-        for update in updates:
-            self._peer.notify("session/update", {"sessionId": self.id, "update": update})
-
-    async def replay(self, agent: Agent) -> None:
-        for update in Updates(self.options.cwd, self._kind_of).replay(tuple(agent.session.events)):
-            self.tell([update])
+    async def replay(self, title: str) -> None:
+        for item in self.conversation.transcript():
+            self._tell(self._updates.stored(item))
             await self._peer.caught_up()
+        if title:
+            self._tell([{"sessionUpdate": "session_info_update", "title": title}])
 
     async def prompt(self, blocks: list[Text | Image]) -> Json:
-        self.prompts.add(scope := anyio.CancelScope())  # before any wait, so that no cancel is missed
-        try:
-            async with self.agent() as agent:
-                with scope:
-                    response = await self._run(agent, blocks)
-        except LlmError as error:
-            raise RpcError(FAILED, f"{error.code}: {error}") from None
-        finally:
-            self.prompts.remove(scope)
-        return {"stopReason": "cancelled"} if scope.cancel_called else response
-
-    def cancel(self) -> None:
-        for scope in self.prompts:
-            scope.cancel()
-
-    async def _run(self, agent: Agent, blocks: list[Text | Image]) -> Json:
-        if isinstance(first := blocks[0], Text) and first.text.startswith("/"):
-            name, *rest = first.text.split(maxsplit=1)
-            if name == "/compact":
-                self.tell([chunk("agent_message", "Compacted." if await agent.compact() else "Nothing to compact.")])
-                return {"stopReason": "end_turn"}
-            if skill := (await self._skills()).get(name[1:]):
-                blocks = [*using(skill, "".join(rest)), *blocks[1:]]
-        updates = self._updates[self.id]
-        if context := agent.session.last("request/context"):
-            updates.window = context.data.get("contextWindow", 0)
-
-        def hear(event: AgentEvent) -> None:
-            self.tell(updates.live(event))
-            if isinstance(event, LogEvent) and event.type == "plan/mode":
-                self._planning = event.data["active"]
-                self.tell([{"sessionUpdate": "current_mode_update", "currentModeId": self._mode()}])
-
-        return _response(await agent.run(blocks, hear))
-
-    def follow(self, child: Agent) -> None:
-        """Show a subagent's tool calls among this session's."""
-        updates = self._updates[child.id] = Updates(self.options.cwd, self._kind_of, f"{child.id}-")
-
-        def hear(event: AgentEvent) -> None:
-            self.tell(updates.tools(event))
-            if isinstance(event, LogEvent) and event.type == "turn/end":
-                self._updates.pop(child.id, None)
-                stop()
-
-        stop = child.subscribe(hear)
-
-    async def approve(self, request: ApprovalRequest) -> Answer:
-        call = self._updates.get(request.session_id, self._updates[self.id]).asking(request)
-        choices = _CHOICES[::2] if call["kind"] == "switch_mode" else _CHOICES
-        params = {"sessionId": self.id, "toolCall": call, "options": choices}
-        with suppress(RpcError):
-            match await self._peer.request("session/request_permission", params):
-                case {"outcome": {"outcome": "selected", "optionId": "once" | "session" as answer}}:
-                    running = {"toolCallId": call["toolCallId"], "status": "in_progress"}
-                    self.tell([{"sessionUpdate": "tool_call_update", **running}])
-                    return "once" if answer == "once" else "session"
-        return "deny"
-
-    async def ask(self, questions: Sequence[Question]) -> None:
-        return None
+        self._tell(map(notice, self._unshown))
+        self._unshown.clear()
+        submission = self.conversation.submit(blocks)
+        await submission.done.wait()
+        if submission.cancelled:
+            return {"stopReason": "cancelled"}
+        if submission.error and not submission.command:
+            raise RpcError(RpcError.FAILED, submission.error)
+        await self.offer_commands()  # a reload or the turn itself may have changed them
+        return _response(submission.result) if submission.result else {"stopReason": "end_turn"}
 
     async def offer_commands(self) -> None:
-        skills = [skill for skill in (await self._skills()).values() if skill.name != "compact"]
-        commands = [
-            {"name": "compact", "description": "Summarise the older history now"},
-            *({"name": s.name, "description": s.description, "input": {"hint": "details"}} for s in skills),
+        commands: list[Json] = [
+            {"name": name, "description": command.summary, "input": {"hint": command.usage} if command.usage else None}
+            for name, command in (await self.conversation.commands()).items()
+            if name not in ("new", "resume")  # the editor picks the session
         ]
-        self.tell([{"sessionUpdate": "available_commands_update", "availableCommands": commands}])
+        if commands != self._told_commands:
+            self._told_commands = commands
+            self._tell([{"sessionUpdate": "available_commands_update", "availableCommands": commands}])
 
-    def modes(self) -> Json:
-        modes = [{"id": id, "name": name, "description": about} for id, (name, about) in _MODES.items()]
-        return {"currentModeId": self._mode(), "availableModes": modes}
-
-    async def set_mode(self, mode: object) -> None:
-        if not isinstance(mode, str) or mode not in _MODES:
-            raise RpcError(INVALID_PARAMS, f"There is no mode {mode!r}. The modes are: {', '.join(_MODES)}.")
-        if mode in MODES:
-            self.options = replace(self.options, sandbox=mode)
-        async with self.agent() as agent:
-            self._planning = mode == "plan"
-            agent.options = replace(agent.options, plan=self._planning)
-
-    def _mode(self) -> str:
-        if self._planning:
+    def mode(self) -> str:
+        options = self.conversation.options
+        if options.plan:
             return "plan"
         with self._ctx.lease() as gen:
             policies = gen.get(POLICY)
-            return policies.resolve(gen, self.options.cwd, self.options.sandbox).mode if policies else "read-only"
+            return policies.resolve(gen, options.cwd, options.sandbox).mode if policies else "read-only"
 
-    async def _skills(self) -> Mapping[str, Skill]:
-        with self._ctx.lease() as gen:
-            return await invocable(gen, self.options.cwd)
+    def modes(self) -> Json:
+        self._told_mode = self.mode()
+        modes = [{"id": id, "name": name, "description": about} for id, (name, about) in _MODES.items()]
+        return {"currentModeId": self._told_mode, "availableModes": modes}
+
+    async def set_mode(self, mode: object) -> None:
+        if not isinstance(mode, str) or mode not in _MODES:
+            raise RpcError(RpcError.INVALID_PARAMS, f"There is no mode {mode!r}. The modes are: {', '.join(_MODES)}.")
+        async with self.conversation.use():
+            options, self._told_mode = self.conversation.options, mode
+            sandbox = mode if mode in MODES else options.sandbox
+            self.conversation.options = replace(options, sandbox=sandbox, plan=mode == "plan")
+
+    def _tell(self, updates: Iterable[Json]) -> None:
+        for update in updates:
+            self._peer.notify("session/update", {"sessionId": self.id, "update": update})
+
+    def _translate(self, update: Update) -> Iterator[Json]:
+        state = self.conversation.state
+        match update:
+            case AgentUpdate(event=TextDelta(text=text), parent=None):
+                yield chunk("agent_message", text)
+            case AgentUpdate(event=ReasoningDelta(text=text), parent=None):
+                yield chunk("agent_thought", text)
+            case AgentUpdate(session_id, Progress(call_id, text)) if text and (call := self._running(session_id, call_id)):
+                so_far = {"status": "in_progress", "content": [text_content(fenced(state.output[call.id]))]}
+                yield {"sessionUpdate": "tool_call_update", "toolCallId": call.id, **so_far}
+            case AgentUpdate(event=LogEvent(type=Events.STEP_END), parent=None) if state.context and state.window:
+                yield {"sessionUpdate": "usage_update", "used": state.context, "size": state.window}
+            case AgentUpdate(event=LogEvent(type=Events.TITLE, data=data), parent=None):
+                yield {"sessionUpdate": "session_info_update", "title": data["title"]}
+            case AgentUpdate(event=LogEvent(type=Events.PLAN_MODE), parent=None) | Signal("changed"):
+                if self.conversation.busy and (mode := self.mode()) != self._told_mode:
+                    self._told_mode = mode
+                    yield {"sessionUpdate": "current_mode_update", "currentModeId": mode}
+            case AgentUpdate() | Signal():
+                pass
+            case Notice(text) if not self.conversation.busy:
+                self.warn(text)
+            case _:
+                yield from self._updates.live(update)
+
+    def _running(self, session_id: str, call_id: str) -> Call | None:
+        calls = self.conversation.state.calls.values()
+        return next((call for call in calls if (call.session_id, call.call_id) == (session_id, call_id)), None)
+
+    def _asking(self, request: ApprovalRequest) -> Json:
+        """The arguments are the request's, since a hook may have changed those that the model wrote."""
+        running = self._running(request.session_id, request.call_id)
+        call = Call(
+            id=running.id if running else request.call_id,
+            call_id=request.call_id,
+            session_id=request.session_id,
+            name=request.tool,
+            arguments=json.dumps(request.arguments),
+        )
+        return self._updates.asking(call, request)
 
     def _kind_of(self, name: str) -> str:
         with self._ctx.lease() as gen:
@@ -167,11 +155,13 @@ class Thread:
 
 
 def _response(result: TurnResult) -> Json:
-    if result.error and result.reason == "error":
-        raise result.error
+    if (error := result.error) and result.reason == "error":
+        raise RpcError(AUTH_REQUIRED if error.code in _NO_KEY else RpcError.FAILED, f"{error.code}: {error}")
     usage = result.usage
     return {
-        "stopReason": "max_turn_requests" if result.reason == "blocked" and result.error else _STOPS[result.reason],
+        "stopReason": "max_turn_requests"
+        if error and result.reason == "blocked"
+        else _STOPS.get(result.reason, "end_turn"),
         "usage": {
             "totalTokens": usage.prompt + usage.output,
             "inputTokens": usage.input,

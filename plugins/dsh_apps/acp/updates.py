@@ -1,4 +1,4 @@
-"""An agent's events as the Agent Client Protocol's session updates."""
+"""A conversation's items as the Agent Client Protocol's session updates."""
 
 from __future__ import annotations
 
@@ -7,12 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from dsh_agent.seam import AgentEvent
 from dsh_approval.seam import ApprovalRequest
-from dsh_llm.seam import Block, Image, Json, Message, Reasoning, ReasoningDelta, Text, TextDelta, Usage
-from dsh_sessions.seam import LogEvent
-
-from ..words import parsed, subject, unrewound
+from dsh_conversation.seam import Call, Diff, Item, ModelText, Notice, Table, UserMessage, fenced
+from dsh_llm.seam import Block, Image, Json, Text
 
 
 def chunk(kind: str, text: str) -> Json:
@@ -24,107 +21,94 @@ def notice(text: str) -> Json:
     return chunk("agent_thought", f"\n[dsh] {text}\n")
 
 
+def text_content(text: str) -> Json:
+    return {"type": "content", "content": {"type": "text", "text": text}}
+
+
 class Updates:
-    """Translates for one agent. A subagent's has a *prefix* that keeps its call ids apart."""
+    def __init__(self, cwd: Path, kind_of: Callable[[str], str]) -> None:
+        self._cwd, self._kind_of = cwd, kind_of
+        self._announced: set[str] = set()
 
-    def __init__(self, cwd: Path, kind_of: Callable[[str], str], prefix: str = "") -> None:
-        self.window = 0
-        self._cwd, self._kind_of, self._prefix = cwd, kind_of, prefix
-        self._calls: dict[str, dict[str, Any]] = {}
+    def stored(self, item: Item) -> Iterator[Json]:
+        """Also what the editor has seen by other means in a live turn."""
+        match item:
+            case UserMessage(content=blocks):
+                yield from ({"sessionUpdate": "user_message_chunk", "content": each} for each in _contents(blocks))
+            case ModelText(text, reasoning):
+                yield chunk("agent_thought" if reasoning else "agent_message", text)
+            case _:
+                yield from self.live(item)
 
-    def live(self, event: AgentEvent) -> Iterator[Json]:
-        match event:
-            case TextDelta():
-                yield chunk("agent_message", event.text)
-            case ReasoningDelta():
-                yield chunk("agent_thought", event.text)
-            case LogEvent(type="llm/retry", data=data):
-                yield notice(data["text"])
-            case LogEvent(type="compaction/end", data=data):
-                yield notice(f"Compaction failed: {data['error']}" if "error" in data else "The history was compacted.")
-            case LogEvent(type="request/context", data=data):
-                self.window = data["contextWindow"]
-            case LogEvent(type="step/end", data={"usage": counts}) if self.window:
-                if used := (usage := Usage.from_json(counts)).prompt + usage.output:
-                    yield {"sessionUpdate": "usage_update", "used": used, "size": self.window}
-            case LogEvent():
-                yield from self._logged(event)
+    def live(self, item: Item) -> Iterator[Json]:
+        match item:
+            case Call():
+                yield from self._of_call(item)
+            case Notice(text, "output" | "error"):
+                yield chunk("agent_message", text)
+            case Notice(text, "abandoned"):  # it belongs beside the text that it is about
+                yield chunk("agent_message", f"\n\n*[dsh] {text}*\n\n")
+            case Notice(text):
+                yield notice(text)
+            case Table(text=text):
+                yield chunk("agent_message", f"\n{fenced(text)}\n")
+            case Diff(text):
+                yield chunk("agent_message", f"\n{fenced(text, 'diff')}\n")
 
-    def replay(self, events: Sequence[LogEvent]) -> Iterator[Json]:
-        for event in unrewound(events):
-            match event.type:
-                case "user/message" if (message := Message.from_json(event.data)).kind == "user":
-                    for content in _contents(message.content):
-                        yield {"sessionUpdate": "user_message_chunk", "content": content}
-                case "assistant/message":
-                    for block in Message.from_json(event.data["message"]).content:
-                        if isinstance(block, Text | Reasoning) and block.text:
-                            yield chunk("agent_message" if isinstance(block, Text) else "agent_thought", block.text)
-                case _:
-                    yield from self._logged(event)
-
-    def _logged(self, event: LogEvent) -> Iterator[Json]:
-        if event.type == "todo/write":
-            todos = event.data["todos"]
-            entries = [{"content": todo["content"], "status": todo["status"], "priority": "medium"} for todo in todos]
+    def _of_call(self, call: Call) -> Iterator[Json]:
+        if call.id not in self._announced:
+            self._announced.add(call.id)
+            yield {"sessionUpdate": "tool_call", **self._describe(call), "status": "in_progress"}
+        if call.status == "running":
+            return
+        self._announced.remove(call.id)
+        blocks = call.content if call.summary is None else [Text(call.summary)]
+        update: dict[str, Any] = {
+            "sessionUpdate": "tool_call_update",
+            "toolCallId": call.id,
+            "status": "failed" if call.is_error else "completed",
+            "content": [{"type": "content", "content": each} for each in _contents(blocks, fenced)],
+        }
+        path, diff = call.meta.get("path"), call.meta.get("diff")
+        if isinstance(path, str) and isinstance(diff, str) and (hunks := list(_hunks(diff))):
+            path = str(self._cwd / path)
+            update["content"] = [{"type": "diff", "path": path, "oldText": a, "newText": b} for _, a, b in hunks]
+            update["locations"] = [{"path": path, "line": line} for line, _, _ in hunks]
+        yield update
+        if "todos" in call.meta and not call.depth:
+            entries = [
+                {"content": t["content"], "status": t["status"], "priority": "medium"} for t in call.meta["todos"]
+            ]
             yield {"sessionUpdate": "plan", "entries": entries}
-        elif event.type == "session/title":
-            yield {"sessionUpdate": "session_info_update", "title": event.data["title"]}
-        else:
-            yield from self.tools(event)
 
-    def tools(self, event: AgentEvent) -> Iterator[Json]:
-        match event:
-            case LogEvent(type="tool/call", data=data):
-                # Some providers use a call id again in a later step.
-                id = f"{self._prefix}{event.seq}-{data['callId']}"
-                call = self._calls[data["callId"]] = self._describe(id, data["name"], parsed(data["arguments"]))
-                yield {"sessionUpdate": "tool_call", **call, "status": "in_progress"}
-            case LogEvent(type="tool/result", data=data) if data["message"]["toolCallId"] in self._calls:
-                result, meta = Message.from_json(data["message"]), data.get("meta", {})
-                update = {
-                    "sessionUpdate": "tool_call_update",
-                    "toolCallId": self._calls.pop(result.tool_call_id)["toolCallId"],
-                    "status": "failed" if result.is_error else "completed",
-                    "content": [{"type": "content", "content": each} for each in _contents(result.content, _fenced)],
-                }
-                path, diff = meta.get("path"), meta.get("diff")
-                if isinstance(path, str) and isinstance(diff, str) and (hunks := list(_hunks(diff))):
-                    path = str(self._cwd / path)
-                    update["content"] = [
-                        {"type": "diff", "path": path, "oldText": a, "newText": b} for _, a, b in hunks
-                    ]
-                    update["locations"] = [{"path": path, "line": line} for line, _, _ in hunks]
-                yield update
-
-    def asking(self, request: ApprovalRequest) -> Json:
-        """The call that *request* is about, with what the user needs to judge it."""
-        id = self._calls.get(request.call_id, {}).get("toolCallId", request.call_id)
-        call = self._describe(id, request.tool, request.arguments)
+    def asking(self, call: Call, request: ApprovalRequest) -> Json:
+        """*call*, with what the user needs to judge *request*."""
         parts = [
             request.escalation and f"This call asks for the **{request.escalation}** sandbox.",
-            request.subject and _fenced(request.subject),
-            request.reason and f"Reason given:\n{_fenced(request.reason)}",
+            request.subject and fenced(request.subject),
+            request.cwd and f"In the folder:\n{fenced(request.cwd)}",
+            request.reason and f"Reason given:\n{fenced(request.reason)}",
         ]
-        content: list[Json] = [{"type": "content", "content": {"type": "text", "text": p}} for p in parts if p]
+        content = [text_content(part) for part in parts if part]
         match request.arguments:
             case {"file_path": str(path), "old_string": str(old), "new_string": str(new)}:
                 content.append({"type": "diff", "path": self._path(path), "oldText": old, "newText": new})
             case {"file_path": str(), "content": str(new)}:
-                content.append({"type": "content", "content": {"type": "text", "text": _fenced(new)}})
-        return {**call, "status": "pending", "content": content}
+                content.append(text_content(fenced(new)))
+        return {**self._describe(call), "status": "pending", "content": content}
 
-    def _describe(self, id: str, name: str, arguments: object) -> dict[str, Any]:
-        given = arguments if isinstance(arguments, dict) else {}
-        title = " ".join(f"{name} {subject(given)[:1000]}".split())
-        call = {"toolCallId": id, "title": title if len(title) <= 200 else f"{title[:200]}…", "rawInput": arguments}
-        call["kind"] = "switch_mode" if name == "exit_plan_mode" else self._kind_of(name)
-        if isinstance(path := given.get("file_path"), str):
-            line = given.get("offset")
-            call["locations"] = [
-                {"path": self._path(path)} | ({"line": line} if type(line) is int and line > 0 else {})
-            ]
-        return call
+    def _describe(self, call: Call) -> dict[str, Any]:
+        title = " ".join(f"{call.name} {call.subject[:1000]}".split())
+        described: dict[str, Any] = {
+            "toolCallId": call.id,
+            "title": title if len(title) <= 200 else f"{title[:200]}…",
+            "rawInput": (given := call.input),
+            "kind": "switch_mode" if call.name == "exit_plan_mode" else self._kind_of(call.name),
+        }
+        if isinstance(given, dict) and isinstance(path := given.get("file_path"), str):
+            line = {"line": offset} if type(offset := given.get("offset")) is int and offset > 0 else {}
+            described["locations"] = [{"path": self._path(path), **line}]
+        return described
 
     def _path(self, written: str) -> str:
         return str(Path.home() / written[2:] if written.startswith("~/") else self._cwd / written)
@@ -136,12 +120,6 @@ def _contents(blocks: Sequence[Block], style: Callable[[str], str] = str) -> Ite
             yield {"type": "text", "text": style(block.text)}
         elif isinstance(block, Image):
             yield {"type": "image", "mimeType": block.media_type, "data": block.data}
-
-
-def _fenced(text: str) -> str:
-    """Editors render content as Markdown. In a fence longer than any in it, *text* stays text."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{text.rstrip()}\n{fence}"
 
 
 def _hunks(diff: str) -> Iterator[tuple[int, str | None, str]]:

@@ -6,15 +6,15 @@ import argparse
 import os
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from dsh_agent.seam import AGENTS, Options
-from dsh_core import MAIN, REPORT, Context, Report, plugin
-from dsh_sandbox.seam import MODES
+from dsh_agent.seam import AGENTS
+from dsh_conversation.seam import CONVERSATIONS
+from dsh_core import MAIN, REPORT, Context, Handover, Report, optional, parse_options, plugin, resumable
 from dsh_sessions.seam import SessionError
 
+from ..launch import add_agent_flags, add_session_flags
 from ..words import as_text
 
 
@@ -29,14 +29,13 @@ class Config(BaseModel):
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("dsh chat", description="Chat with the agent. Type /help once inside.")
     parser.add_argument("task", nargs="*", help="the first message")
-    parser.add_argument("--session-id", metavar="ID", help="resume this session, or create it")
-    parser.add_argument("--model", metavar="PROVIDER/MODEL")
-    parser.add_argument("--sandbox", choices=MODES)
     parser.add_argument("--plan", action="store_true", help="only look and plan, until you approve a plan")
+    add_session_flags(parser)
+    add_agent_flags(parser)
     return parser
 
 
-@plugin(provides=[MAIN], uses=[AGENTS], config=Config)
+@plugin(provides=[MAIN], uses=[AGENTS, optional(CONVERSATIONS)], config=Config)
 async def chat(ctx: Context, config: Config) -> None:
     """Chat at a terminal."""
     # Kept, so that a chat begun by an earlier instance of this row still hears of each change.
@@ -46,18 +45,18 @@ async def chat(ctx: Context, config: Config) -> None:
         for watcher in watchers:
             watcher(report)
 
-    async def main(argv: Sequence[str]) -> int:
-        args = _parser().parse_intermixed_args(argv)
+    @resumable
+    async def main(argv: Sequence[str], handover: Handover) -> int:
+        args = parse_options(ctx, _parser(), argv)
         if not (os.isatty(0) and os.isatty(1)) or os.environ.get("TERM") == "dumb":
             print("dsh: the chat needs a terminal with a cursor. Use: dsh --profile headless TASK", file=sys.stderr)
             return 2
-        from .conversation import Conversation
+        from .terminal import TerminalChat
 
-        options = Options(Path.cwd(), args.model, sandbox=args.sandbox, plan=args.plan)
-        conversation = Conversation(ctx, options, config.history, config.reasoning, config.quiet_ms / 1000)
-        watchers.append(conversation.reported)
+        terminal = TerminalChat(ctx, config.history, config.reasoning, config.quiet_ms / 1000)
+        watchers[:] = [terminal.reported]
         try:
-            await conversation.run(args.session_id, " ".join(args.task))
+            await terminal.run(args, handover)
         except SessionError as error:
             print(f"dsh: {as_text(str(error))}", file=sys.stderr)
             return 1

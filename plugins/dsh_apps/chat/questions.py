@@ -7,16 +7,19 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from rich.console import RenderableType
 from rich.text import Text
 
-from dsh_approval.seam import Answer, ApprovalRequest, Question
+from dsh_approval.seam import Answer, ApprovalRequest, Denial, Question
 
 from .markdown import Prose
 from .paint import exact, one_line, plain
 from .screen import Dialog, Screen
 
-_WORDS = {"y": "y", "yes": "y", "a": "a", "always": "a", "n": "n", "no": "n"}
-_ANSWERS: dict[str | None, Answer] = {"y": "once", "a": "session"}
+_KEYS = {"yes": "y", "always": "a", "no": "n"}
+_ANSWERS: dict[str, Answer] = {"y": "once", "a": "session", "p": "prefix", "f": "folder", "n": "deny"}
+_SAID = {"once": "Allowed.", "deny": "Refused."}
+_REASON = re.compile(r"no?[\s,:]+(\S.*)", re.IGNORECASE | re.DOTALL)
 _COLOURS = {"old_string": "red", "new_string": "green", "content": "green"}
 
 
@@ -24,10 +27,10 @@ class Questions:
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
 
-    async def approve(self, request: ApprovalRequest) -> Answer:
+    async def approve(self, request: ApprovalRequest) -> Answer | Denial:
         if request.tool == "exit_plan_mode":
-            dialog = _letters("Carry out this plan?", {"y": "Yes, leave plan mode", "n": "No, keep planning"})
-            return _ANSWERS.get(await self._screen.ask(dialog, "", Prose(request.subject)), "deny")
+            options = {"y": "Yes, leave plan mode", "n": "No, keep planning"}
+            return await self._decide("Carry out this plan?", options, Prose(request.subject))
         rows = list(_describe(request, self._screen.width - 2))
         title = f"Allow this {request.tool} call" + (
             f" in the {request.escalation} sandbox?" if request.escalation else "?"
@@ -37,8 +40,27 @@ class Questions:
         again = (
             f"{request.tool} with this exact {_subject(request)}" if request.subject else f"every {request.tool} call"
         )
-        options = {"y": "Yes, once", "a": f"Yes, and allow {again} for this session", "n": "No"}
-        return _ANSWERS.get(await self._screen.ask(_letters(title, options), "", *rows), "deny")
+        options = {"y": "Yes, once", "a": f"Yes, and allow {again} for this session"}
+        if request.prefix:
+            options["p"] = f"Yes, and allow commands that start with `{request.prefix}` for this session"
+        if request.folder:
+            options["f"] = f"Yes, and allow the folder {request.folder} for this session"
+        return await self._decide(title, options | {"n": "No"}, *rows)
+
+    async def _decide(self, title: str, options: dict[str, str], *above: RenderableType) -> Answer | Denial:
+        """It takes a whole word and Enter, and has no default, so no stray key or sentence can allow anything."""
+
+        def read(text: str) -> str | None:
+            key = _KEYS.get(text.lower(), text.lower())
+            return key if key in options else text if _REASON.fullmatch(text) else None
+
+        usual = "y, a or n" if "a" in options else "y or n"
+        wider = " or ".join(key for key in options if key in "pf")
+        hint = f"Type {usual}{f' (or {wider})' if wider else ''}, then Enter. After n, you can tell the model why."
+        typed = await self._screen.ask(Dialog(title, options, hint, read), "", *above) or "n"
+        answer = _ANSWERS.get(typed, "deny")
+        self._screen.print(Text(_SAID.get(answer, "Allowed for this session."), "yellow"))
+        return Denial(reason[1]) if (reason := _REASON.fullmatch(typed)) else answer
 
     async def ask(self, questions: Sequence[Question]) -> Sequence[str]:
         answers = []
@@ -54,18 +76,9 @@ class Questions:
     async def choose(self, title: str, labels: Sequence[str]) -> int | None:
         options = _numbered(labels)
         hint = "Use ↑ ↓ or type a number, then Enter. Esc goes back."
-        dialog = Dialog(title, options, hint, lambda text: text if text in options else None)
-        answer = await self._screen.ask(dialog, unasked=False)
+        dialog = Dialog(title, options, hint, lambda text: text if text in options else None, unasked=False)
+        answer = await self._screen.ask(dialog)
         return int(answer) - 1 if answer else None
-
-
-def _letters(title: str, options: dict[str, str]) -> Dialog:
-    """It takes a whole word and Enter, and has no default, so no stray key or sentence can answer it."""
-    words = {word: key for word, key in _WORDS.items() if key in options}
-    *most, last = options
-    return Dialog(
-        title, options, f"Type {', '.join(most)} or {last}, then Enter.", lambda text: words.get(text.lower())
-    )
 
 
 def _numbered(labels: Sequence[str]) -> dict[str, str]:
@@ -91,6 +104,8 @@ def _describe(request: ApprovalRequest, width: int) -> Iterator[Text]:
     fields = [(name, value) for name, value in request.arguments.items() if not value or (name, value) != subject]
     if request.reason and request.reason not in request.arguments.values():
         fields.insert(0, ("reason", request.reason))
+    if request.cwd and "workdir" not in request.arguments:
+        fields.insert(0, ("folder", request.cwd))
     if request.subject:
         fields.append(subject)
     yield plain(f"{one_line(request.tool)} needs your approval", "bold yellow")

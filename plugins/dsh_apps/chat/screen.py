@@ -49,6 +49,8 @@ class Dialog:
     hint: str
     read: Callable[[str], str | None]
     """The answer that some typed text stands for, if any."""
+    unasked: bool = True
+    """Such a dialog leaves the keys to the input box until the keyboard has rested."""
     armed: bool = False
     wrong: bool = False
     answer: str | None = None
@@ -87,9 +89,10 @@ class Screen:
     """Its owner sets the callbacks, and then calls `run`."""
 
     def __init__(self, history: History, completer: Completer, quiet: float) -> None:
-        self.submit: Callable[[str], None] = lambda text: None
+        self.submit: Callable[[str], object] = lambda text: None
         self.interrupt: Callable[[], bool] = lambda: False
         """Stops whatever is running, and says whether anything was."""
+        self.expand: Callable[[], None] = lambda: None
         self.live: Callable[[], list[str]] = list
         """The rows of what is unfinished. It may print what has become finished."""
         self.status: Callable[[], str] = str
@@ -117,6 +120,7 @@ class Screen:
             output=output,
         )
         self._app.ttimeoutlen = 0.1
+        self._app.timeoutlen = 0.3  # how long Esc may still become Alt and another key
         self._app.key_processor.before_key_press += self._note_key
 
     @property
@@ -160,20 +164,21 @@ class Screen:
         self._output.write_raw("".join(f"{row}\r\n" for row in rows))
         self._output.flush()
 
+    @property
+    def typed(self) -> str:
+        return self._draft.text
+
     def draft(self, text: str) -> None:
         self._draft.document = Document(text)
 
-    async def ask(self, dialog: Dialog, *above: RenderableType, unasked: bool = True) -> str | None:
-        """The user's answer, or `None` if they back out. Dialogs take turns.
-
-        One that comes *unasked* leaves the keys to the input box until the keyboard has rested.
-        """
+    async def ask(self, dialog: Dialog, *above: RenderableType) -> str | None:
+        """The user's answer, or `None` if they back out. Dialogs take turns."""
         async with self._dialogs:
             try:
                 self._dialog, shown = dialog, time.monotonic()
                 self.print(*above)
                 self.redraw()
-                while unasked and (left := max(shown, self._pressed) + self._quiet - time.monotonic()) > 0:
+                while dialog.unasked and (left := max(shown, self._pressed) + self._quiet - time.monotonic()) > 0:
                     await anyio.sleep(left)
                 self._draft.cancel_completion()
                 self._input.buffer, dialog.armed = Buffer(), True
@@ -252,6 +257,8 @@ class Screen:
         keys.add("up", filter=asking)(lambda event: self._move(-1))
         keys.add("down", filter=asking)(lambda event: self._move(1))
         keys.add("escape", filter=asking, eager=True)(lambda event: self._dialog.done.set() if self._dialog else None)
+        keys.add("escape", filter=~asking)(self._escape)
+        keys.add("c-o")(lambda event: self.expand())
         keys.add("c-c")(self._stop)
         keys.add("c-d", filter=empty & ~asking)(lambda event: self.exit())
         keys.add("c-z")(lambda event: event.app.suspend_to_background())
@@ -288,7 +295,16 @@ class Screen:
             at = keys.index(box.text) + by if box.text in keys else min(by, 0)
             box.document = Document(keys[at % len(keys)])
 
+    def _escape(self, event: KeyPressEvent) -> None:
+        if self._draft.complete_state:
+            self._draft.cancel_completion()
+        else:
+            self.interrupt()
+
     def _stop(self, event: KeyPressEvent) -> None:
+        if self._dialog and not self._dialog.unasked:  # a menu goes, and the turn behind it does not
+            self._dialog.done.set()
+            return
         if self.interrupt():
             return
         if self._draft.text:

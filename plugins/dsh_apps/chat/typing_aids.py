@@ -14,15 +14,12 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 
-from dsh_llm.seam import File
-
 from .paint import one_line
 
 HISTORY_CHARACTERS = 20_000
 SEARCHED_FILES = 20_000
 OFFERED = 100
 _SKIPPED = {"node_modules", "__pycache__", "venv", "target"}
-_MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))')
 _TYPED = re.compile(r'(?<!\S)@(?:"([^"\n]*)|([^\s"]*))\Z')
 
 
@@ -86,14 +83,3 @@ class Completions(Completer):
             folders[:] = [name for name in folders if not name.startswith(".") and name not in _SKIPPED]
             prefix = os.path.join(os.path.relpath(root, self._cwd), "").removeprefix("./")
             yield from (prefix + name for name in files)
-
-
-def mentioned(text: str, cwd: Path) -> list[File]:
-    """The files that *text* names with `@`. The model gets their paths, and reads them within the sandbox."""
-    files = {}
-    for quoted, bare in _MENTION.findall(text):
-        for name in (quoted or bare, bare.rstrip(".,;:!?)")):
-            if os.path.isfile(path := cwd / os.path.expanduser(name)):
-                files[name] = File(name, path.stat().st_size)
-                break
-    return list(files.values())

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from dsh_wire.seam import RpcError
 from pydantic import AfterValidator, Field
 
 from dsh_agent.seam import Options
 from dsh_llm.seam import Effort, Message, Text
 from dsh_sandbox.seam import Mode
 
-from ..jsonrpc import INVALID_PARAMS, RpcError
 from ..serving import Params, image, not_blank
 
 
@@ -31,22 +31,32 @@ class Settings(Params):
     reasoning_effort: Effort | None = None
     max_tokens: int | None = Field(default=None, ge=1)
     sandbox: Mode | None = None
+    role: str | None = None
+    tools: list[str] | None = None
 
     @property
     def spec(self) -> str | None:
         if self.provider and not self.model:
-            raise RpcError(INVALID_PARAMS, "A provider needs a model too. Give both, or neither for the default.")
+            raise RpcError(
+                RpcError.INVALID_PARAMS, "A provider needs a model too. Give both, or neither for the default."
+            )
         return f"{self.provider}/{self.model}" if self.provider else self.model
 
     def over(self, options: Options) -> Options:
         given: dict[str, Any] = {"cwd": self.cwd, "model": self.spec, "sandbox": self.sandbox}
-        given |= {"reasoning_effort": self.reasoning_effort, "max_tokens": self.max_tokens}
-        return replace(options, **{name: value for name, value in given.items() if value})
+        given |= {"reasoning_effort": self.reasoning_effort, "max_tokens": self.max_tokens, "role": self.role}
+        options = replace(options, **{name: value for name, value in given.items() if value})
+        return replace(options, tools=self.tools) if "tools" in self.model_fields_set else options
 
 
 class Initialize(Settings):
     capabilities: dict[str, bool] = {}
     pool: dict[Literal["maxAgents", "idleTtlMs"], int] = {}
+
+
+class Fork(Params):
+    source: str = Field(alias="from")
+    turn: int | None = Field(default=None, ge=0)
 
 
 class Content(Params):

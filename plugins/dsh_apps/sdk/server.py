@@ -4,86 +4,99 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-import anyio
-from anyio.abc import TaskGroup
+from dsh_wire.seam import RpcError
 
-from dsh_agent.seam import AGENTS, Agent, Options, Turn
+from dsh_agent.seam import AGENTS, Options
+from dsh_conversation.seam import CONVERSATIONS, Conversation, Conversations
 from dsh_core import MAIN, Context, optional, plugin
 from dsh_llm.seam import DEFAULT_MODEL, ROUTES, Json, LlmError
 from dsh_sandbox.seam import POLICY
-from dsh_sessions.seam import SESSIONS, SessionInfo
+from dsh_sessions.seam import SESSIONS, Events, SessionInfo
 
-from ..jsonrpc import FAILED, INVALID_PARAMS, INVALID_REQUEST, Handler, Peer, RpcError
 from ..serving import Connection, session_id
-from .client import Client
-from .params import Initialize, Prompt, Settings
-from .session import Conversation
+from ..stdio import Handler, Peer
+from .client import Client, item_json
+from .params import Fork, Initialize, Prompt, Settings
+from .session import MOVED, ClientSession
 
 
 class Server(Connection):
-    _tasks: TaskGroup
-
-    def __init__(self, ctx: Context, peer: Peer) -> None:
-        super().__init__(ctx, peer)
+    def __init__(self, ctx: Context, peer: Peer, service: Conversations) -> None:
+        super().__init__(ctx, peer, service)
         self._client: Client | None = None
+        self._initialized_with: Json = {}
         self._defaults = Options()
-        self._conversations: dict[str, Conversation] = {}
+        self._sessions: dict[str, ClientSession] = {}
         # Requests about one session take effect in the order in which they came, and all after `initialize`.
         self._starting = asyncio.Lock()
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def run(self) -> None:
-        methods: dict[str, Handler] = {
+    def methods(self) -> Mapping[str, Handler]:
+        return {
             "initialize": self._initialize,
             "model/default": self._default_model,
             "session/open": self._open,
             "session/resume": self._resume,
+            "session/fork": self._fork,
+            "session/close": self._close,
             "session/prompt": self._prompt,
             "session/steer": partial(self._prompt, steer=True),
             "session/cancel": self._cancel,
             "session/wait": self._wait,
+            "session/commands": self._commands,
+            "session/transcript": self._transcript,
             "session/working-directory/get": self._get_cwd,
             "session/working-directory/set": self._set_cwd,
             "shutdown": self._shutdown,
         }
-        async with anyio.create_task_group() as self._tasks:
-            await self._peer.serve(methods)
-            async with self._starting:
-                pass
-            for lock in list(self._locks.values()):  # what was asked before the end is still answered
-                async with lock:
-                    pass
-            self._tasks.cancel_scope.cancel()
 
-    def serves(self, session_id: str) -> bool:
-        return session_id in self._conversations
-
-    def follow(self, turn: Turn) -> None:
-        assert self._client and turn.parent
-        self._client.follow(turn, turn.parent.agent.id)
+    def conversations(self) -> Sequence[Conversation]:
+        return [session.conversation for session in self._sessions.values()]
 
     def warn(self, text: str) -> None:
         if self._client and "warnings" in self._client.wants:
             self._peer.notify("warning", {"message": text})
 
+    async def settle(self) -> None:
+        async with self._starting:
+            pass
+        for lock in list(self._locks.values()):
+            async with lock:
+                pass
+
+    def save(self) -> Json:
+        sessions = [{**session.settings, "at": str(session.cwd)} for session in self._sessions.values()]
+        return {"initialize": self._initialized_with if self._client else None, "sessions": sessions}
+
+    async def restore(self, saved: Json) -> None:
+        if saved["initialize"] is not None:
+            await self._initialize(saved["initialize"])
+        for params in saved["sessions"]:
+            try:
+                await self._open(params)
+                self._sessions[params["sessionId"]].move(Path(params["at"]))
+            except Exception as error:
+                logging.getLogger("dsh").warning("Session %r must be opened again. %s", params["sessionId"], error)
+
     async def _initialize(self, params: Json) -> Json:
         given = Initialize.model_validate(params)
         async with self._starting:
             if self._client:
-                raise RpcError(INVALID_REQUEST, "This connection is initialized already.")
+                raise RpcError(RpcError.INVALID_REQUEST, "This connection is initialized already.")
             defaults = given.over(Options())
             if given.pool:
                 async with self._ctx.tree.edit() as edit:
                     edit.update("agent-pool", config=given.pool)
             self._client = client = Client(self._peer, given.capabilities)
             self._defaults = replace(defaults, answerer=client if "approvals" in client.wants else None)
+            self._initialized_with = params
         return {
             "serverInfo": {"name": "deepseek-harness-sdk-runtime", "version": "0.0.1"},
             "extensions": {"name": "dsh-py", "version": 1},
@@ -95,7 +108,7 @@ class Server(Connection):
                 choice = await gen[DEFAULT_MODEL].choose(gen, self._defaults.model)
                 info = gen.contributions(ROUTES)[choice.provider].model(choice.model)
             except LlmError as error:
-                raise RpcError(FAILED, f"{error.code}: {error}") from None
+                raise RpcError(RpcError.FAILED, f"{error.code}: {error}") from None
         limits = {"contextWindow": info.context_window, "maxTokens": choice.max_tokens or info.max_tokens}
         return {
             "provider": choice.provider,
@@ -110,14 +123,14 @@ class Server(Connection):
         id = session_id(params)
         async with self._starting:
             if not self._client:
-                raise RpcError(INVALID_REQUEST, "Send initialize first.")
+                raise RpcError(RpcError.INVALID_REQUEST, "Send initialize first.")
         async with self._locks.setdefault(id, asyncio.Lock()):
             yield id
 
-    def _known(self, id: str) -> Conversation:
-        if id not in self._conversations:
-            raise RpcError(FAILED, f"Session {id!r} is not open. Send session/open or session/resume first.")
-        return self._conversations[id]
+    def _known(self, id: str) -> ClientSession:
+        if id not in self._sessions:
+            raise RpcError(RpcError.FAILED, f"Session {id!r} is not open. Send session/open or session/resume first.")
+        return self._sessions[id]
 
     async def _stored(self, id: str) -> SessionInfo | None:
         with self._ctx.lease() as gen:
@@ -126,34 +139,36 @@ class Server(Connection):
     async def _adopt(self, id: str, stored: SessionInfo | None, settings: Settings) -> Json:
         """Open a session for this connection; or, if it is open, change its settings."""
         assert self._client
-        if conversation := self._conversations.get(id):
-            conversation.options = settings.over(conversation.options)
-        else:
-            options = settings.over(self._defaults)
-            home = stored.cwd if stored and stored.cwd.is_dir() else options.cwd
-            conversation = Conversation(self._ctx, self._client, id, home, options)
-        conversation.cwd = settings.cwd or conversation.cwd
-        async with conversation.agent() as agent:
-            session, fresh = agent.session, id not in self._conversations
-            if fresh and not settings.cwd and (moved := session.last("working-directory/change")):
-                conversation.cwd = Path(moved.data["cwd"])
-            self._conversations[id] = conversation
-            last = session.last("turn/start")
+        fresh = id not in self._sessions
+        if not (session := self._sessions.get(id)):
+            home = stored.cwd if stored and stored.cwd.is_dir() else None
+            conversation = self._service.open(settings.over(self._defaults), session_id=id, home=home)
+            session = ClientSession(self._ctx, self._client, id, conversation)
+        async with session.conversation.use() as agent:
+            self._sessions[id] = session
+            session.configure(settings)
+            if fresh and not settings.cwd and (moved := MOVED.last(agent.session)):
+                session.move(Path(moved["cwd"]))
+            last = Events.TURN_START.last(agent.session)
+            if fresh and session.conversation.unfinished:
+                session.go_on()
             return {
                 "sessionId": id,
-                "cwd": str(conversation.cwd),
+                "cwd": str(session.cwd),
                 "created": stored is None,
-                "turns": last.data["turn"] if last else 0,
-                "warnings": session.warnings if fresh else [],
+                "turns": last["turn"] if last else 0,
+                "warnings": agent.session.warnings if fresh else [],
             }
 
-    async def _conversation(self, id: str) -> Conversation:
+    async def _session(self, id: str) -> ClientSession:
         """An open session, or a new one. As in DSH, a stored one is not picked up unasked."""
-        if id not in self._conversations:
+        if id not in self._sessions:
             if await self._stored(id):
-                raise RpcError(FAILED, f"Session {id!r} already exists. Send session/resume first, or use a new id.")
+                raise RpcError(
+                    RpcError.FAILED, f"Session {id!r} already exists. Send session/resume first, or use a new id."
+                )
             await self._adopt(id, None, Settings())
-        return self._conversations[id]
+        return self._sessions[id]
 
     async def _open(self, params: Json) -> Json:
         async with self._in_order(params) as id:
@@ -161,65 +176,71 @@ class Server(Connection):
 
     async def _resume(self, params: Json) -> None:
         async with self._in_order(params) as id:
-            if id in self._conversations:
-                raise RpcError(FAILED, f"Session {id!r} is open already.")
+            if id in self._sessions:
+                raise RpcError(RpcError.FAILED, f"Session {id!r} is open already.")
             if not (stored := await self._stored(id)):
-                raise RpcError(FAILED, f"There is no session {id!r}. `dsh sessions list --all` shows the ids.")
+                raise RpcError(RpcError.FAILED, f"There is no session {id!r}. `dsh sessions list --all` shows the ids.")
             for warning in (await self._adopt(id, stored, Settings()))["warnings"]:
                 logging.getLogger("dsh").warning("%s", warning)
+
+    async def _fork(self, params: Json) -> None:
+        async with self._in_order(params) as id:
+            fork = Fork.model_validate(params)
+            with self._ctx.lease() as gen:
+                await gen[SESSIONS].fork(fork.source, id, self._defaults.cwd, fork.turn)
+
+    async def _close(self, params: Json) -> None:
+        async with self._in_order(params) as id:
+            await self._known(id).conversation.aclose()
+            del self._sessions[id]
 
     async def _prompt(self, params: Json, steer: bool = False) -> Json:
         async with self._in_order(params) as id:
             message = Prompt.model_validate(params).message
-            conversation = await self._conversation(id)
-            if not (agent := conversation.running):
-                await self._tasks.start(conversation.work, message)
-            elif steer and _in_a_turn(agent):
-                conversation.acknowledge(agent, message, "next-step")
-                agent.steer(message)
-            else:
-                conversation.enqueue(agent, message)
+            await (await self._session(id)).prompt(message, steer)
             return {"messageId": message.id}
 
     async def _cancel(self, params: Json) -> Json:
         async with self._in_order(params) as id:
-            if not (conversation := self._conversations.get(id)) or not conversation.running:
+            if not (session := self._sessions.get(id)) or not session.conversation.cancel():
                 return {"cancelled": False}
-            conversation.cancel()
-            await conversation.idle.wait()
+            await session.conversation.idle()
             return {"cancelled": True}
 
     async def _wait(self, params: Json) -> None:
         async with self._in_order(params) as id:
-            idle = self._known(id).idle
-        await idle.wait()
+            conversation = self._known(id).conversation
+        await conversation.idle()
+
+    async def _commands(self, params: Json) -> Json:
+        async with self._in_order(params) as id:
+            commands = await self._known(id).conversation.commands()
+        return {"commands": [{"name": name, "summary": c.summary, "usage": c.usage} for name, c in commands.items()]}
+
+    async def _transcript(self, params: Json) -> Json:
+        async with self._in_order(params) as id:
+            return {"items": [item_json(item) for item in self._known(id).conversation.transcript()]}
 
     async def _get_cwd(self, params: Json) -> Json:
         async with self._in_order(params) as id:
-            conversation = await self._conversation(id)
-            async with conversation.agent() as agent:
-                return {"cwd": str(agent.options.cwd)}
+            session = await self._session(id)
+            return {"cwd": str(session.cwd if session.cwd.is_dir() else session.workspace)}
 
     async def _set_cwd(self, params: Json) -> Json:
         async with self._in_order(params) as id:
-            conversation = await self._conversation(id)
-            if not isinstance(path := params.get("path"), str) or not (cwd := conversation.cwd / path).is_dir():
-                raise RpcError(INVALID_PARAMS, f"The path {path!r} is not a folder, seen from {conversation.cwd}.")
-            conversation.cwd = cwd.resolve()
-            async with conversation.agent() as agent:
-                agent.session.append("working-directory/change", {"cwd": str(conversation.cwd)})
-            return {"cwd": str(conversation.cwd)}
+            session = await self._session(id)
+            if not isinstance(path := params.get("path"), str) or not (cwd := session.cwd / path).is_dir():
+                raise RpcError(RpcError.INVALID_PARAMS, f"The path {path!r} is not a folder, seen from {session.cwd}.")
+            async with session.conversation.use() as agent:
+                session.move(cwd.resolve())
+                MOVED.append(agent.session, {"cwd": str(session.cwd)})
+            return {"cwd": str(session.cwd)}
 
     async def _shutdown(self, params: Json) -> None:
         self._peer.close()
 
 
-def _in_a_turn(agent: Agent) -> bool:
-    start, end = agent.session.last("turn/start"), agent.session.last("turn/end")
-    return bool(start and not (end and end.seq > start.seq))
-
-
-@plugin(provides=[MAIN], uses=[AGENTS, SESSIONS, DEFAULT_MODEL, optional(POLICY)])
+@plugin(provides=[MAIN], uses=[AGENTS, SESSIONS, DEFAULT_MODEL, optional(CONVERSATIONS), optional(POLICY)])
 async def sdk(ctx: Context) -> None:
     """Serve one client on standard input and output."""
     await Server.mount(ctx, "sdk", "Serve JSON-RPC on standard input and output, one message a line.")

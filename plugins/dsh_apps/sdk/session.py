@@ -1,107 +1,97 @@
-"""One session of an SDK client: its settings, and its queue of prompts."""
+"""One session of an SDK client: DSH's acknowledgements, status and working folder, over a conversation."""
 
 from __future__ import annotations
 
-import logging
-import time
-from collections import deque
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TypedDict
 
-import anyio
-from anyio.abc import TaskStatus
+from dsh_wire.seam import RpcError
 
-from dsh_agent.seam import AGENTS, Agent, Options
+from dsh_conversation.seam import GO_ON, Conversation, Signal, Update
 from dsh_core import Context
-from dsh_llm.seam import Message
-from dsh_sandbox.seam import POLICY
-from dsh_sessions.seam import LogEvent, SessionError
+from dsh_llm.seam import Json, Message
+from dsh_sandbox.seam import POLICY, Mode
+from dsh_sessions.seam import EventType
 
-from ..jsonrpc import FAILED, RpcError
 from .client import Client
+from .params import Settings
 
-MAX_QUEUED = 100
+
+class Moved(TypedDict):
+    cwd: str
 
 
-class Conversation:
-    """A session that the client has named. The pool holds its agent, and only while there is work is it pinned."""
+MOVED = EventType[Moved]("working-directory/change")
+ACKNOWLEDGED = EventType[Json]("agent/inbox/spliced")
+"""The official client waits for this event."""
 
-    def __init__(self, ctx: Context, client: Client, id: str, home: Path, options: Options) -> None:
+
+class ClientSession:
+    def __init__(self, ctx: Context, client: Client, id: str, conversation: Conversation) -> None:
         self.id = id
-        self.options = options
-        self.cwd = options.cwd
-        """Where tools work. `options.cwd` is the folder that the client gave for writing in."""
-        self.running: Agent | None = None
-        self.queue: deque[Message] = deque()
-        self.idle = anyio.Event()
-        self.idle.set()
-        self._ctx, self._client, self._home = ctx, client, home
+        self.conversation = conversation
+        self.workspace = conversation.options.cwd
+        """The folder that the client gave for writing in. Tools work in `cwd`."""
+        self._ctx, self._client = ctx, client
+        self._sandbox_inside: tuple[Mode | None] | None = None
+        """While the session is confined for being outside its workspace, the mode to go back to."""
+        self._running = False
+        conversation.subscribe(self._update)
 
-    @asynccontextmanager
-    async def agent(self) -> AsyncIterator[Agent]:
-        with self._ctx.lease() as gen:
-            agents, policies = gen[AGENTS], gen.get(POLICY)
-            self.cwd = self.cwd if self.cwd.is_dir() else self.options.cwd
-            options = replace(self.options, cwd=self.cwd)
-            # The workspace follows the working folder, and a change of folder must not widen what can be written.
-            outside = not self.cwd.is_relative_to(self.options.cwd)
-            if outside and policies and policies.resolve(gen, self.cwd, options.sandbox).mode == "workspace-write":
-                options = replace(options, sandbox="read-only")
-        if agent := self.running:
-            agent.options = replace(options, plan=agent.options.plan)
-            yield agent
-            return
-        async with agents.open(self.id, replace(options, cwd=self._home)) as agent:
-            agent.options = replace(agent.options, cwd=self.cwd)
-            try:
-                yield agent
-            finally:  # the store and the pool know a session by the folder that it began in
-                agent.options = replace(agent.options, cwd=self._home)
+    @property
+    def cwd(self) -> Path:
+        return self.conversation.options.cwd
 
-    def enqueue(self, agent: Agent, message: Message) -> None:
-        if len(self.queue) >= MAX_QUEUED:
-            raise RpcError(FAILED, f"Session {self.id!r} has {MAX_QUEUED} prompts waiting. Let it catch up.")
-        self.acknowledge(agent, message, "next-turn")
-        self.queue.append(message)
+    @property
+    def settings(self) -> Json:
+        """The params of a `session/open` that gives another process this session as it is."""
+        sandbox = self._sandbox_inside[0] if self._sandbox_inside else self.conversation.options.sandbox
+        return {"sessionId": self.id, "cwd": str(self.workspace), "sandbox": sandbox}
 
-    def acknowledge(self, agent: Agent, message: Message, target: str) -> None:
-        """The official client waits for this event. The content is logged once, when the model gets it."""
-        inserted = [{"id": message.id, "role": "user"}]
-        agent.session.append("agent/inbox/spliced", {"target": target, "start": len(self.queue), "inserted": inserted})
+    def configure(self, settings: Settings) -> None:
+        self.workspace = settings.cwd or self.workspace
+        self.move(settings.cwd or self.cwd, settings)
 
-    async def work(self, first: Message, *, task_status: TaskStatus[None]) -> None:
-        async with self.agent() as agent:
-            stop = agent.subscribe(lambda event: self._client.forward(self.id, event))
-            try:
-                self.enqueue(agent, first)
-            except BaseException:
-                stop()
-                raise
-            self.running, self.idle = agent, anyio.Event()
+    def move(self, cwd: Path, settings: Settings | None = None) -> None:
+        """The sandbox's workspace follows the working folder, and a move must not widen what can be written."""
+        options = self.conversation.options
+        if self._sandbox_inside:
+            options, self._sandbox_inside = replace(options, sandbox=self._sandbox_inside[0]), None
+        options = replace(settings.over(options) if settings else options, cwd=cwd if cwd.is_dir() else self.workspace)
+        if not options.cwd.is_relative_to(self.workspace):
+            with self._ctx.lease() as gen:
+                policies = gen.get(POLICY)
+                if policies and policies.resolve(gen, options.cwd, options.sandbox).mode == "workspace-write":
+                    options, self._sandbox_inside = replace(options, sandbox="read-only"), (options.sandbox,)
+        self.conversation.options = options
+
+    async def prompt(self, message: Message, steer: bool) -> None:
+        conversation = self.conversation
+        async with conversation.use() as agent:
+            self.move(self.cwd)  # the folder may have gone, or the configured mode changed
+            target, start = "next-step" if steer and agent.busy else "next-turn", len(conversation.state.waiting)
+            submission = conversation.submit(message, steer=steer, commands="commands" in self._client.wants)
+            await submission.accepted.wait()
+            if submission.error and not submission.command:
+                raise RpcError(RpcError.FAILED, submission.error)
+            inserted = [{"id": message.id, "role": "user"}]
+            ACKNOWLEDGED.append(agent.session, {"target": target, "start": start, "inserted": inserted})
+            self._report_running()
+
+    def go_on(self) -> None:
+        """Run what an earlier process had acknowledged."""
+        self.conversation.submit(GO_ON)
+        self._report_running()
+
+    def _report_running(self) -> None:
+        if not self._running:
+            self._running = True
             self._client.status(self.id, "running")
-            task_status.started()
-            try:
-                while self.queue:
-                    await self._run(agent, self.queue.popleft())
-            except SessionError as error:
-                logging.getLogger("dsh").error("%s", error)
-            finally:
-                stop()
-                self.queue.clear()
-                self.running = None
-                self._client.status(self.id, "idle")
-                self.idle.set()
+        self._update(Signal("changed"))
 
-    async def _run(self, agent: Agent, message: Message) -> None:
-        before = agent.session.last("turn/end")
-        result = await agent.run(message)
-        if result.error and agent.session.last("turn/end") is before:  # the log is full; the client must still be told
-            reason = {"kind": "error", "error": {"message": str(result.error), "code": result.error.code}}
-            self._client.forward(self.id, LogEvent("turn/end", -1, int(time.time() * 1000), {"reason": reason}))
-
-    def cancel(self) -> None:
-        self.queue.clear()
-        if self.running:
-            self.running.cancel()
+    def _update(self, update: Update) -> None:
+        self._client.tell(self.id, update)
+        if self._running and not self.conversation.busy:
+            self._running = False
+            self._client.status(self.id, "idle")

@@ -9,7 +9,6 @@ from __future__ import annotations
 import asyncio
 import json
 import logging
-import os
 import secrets
 import socket
 from collections import deque
@@ -24,6 +23,8 @@ from dsh_core import Flag, Service
 
 if TYPE_CHECKING:
     from aiohttp import web
+
+    from dsh_agent.seam import Options
 
 MESSAGE_BYTES = 1 << 20
 PATIENCE = 60
@@ -66,8 +67,9 @@ class Chat(Protocol):
     @property
     def commands(self) -> Mapping[str, Command]: ...
     def frame(self, page: Page) -> Frame: ...
-    def prefer(self, **options: Any) -> None: ...
-    def stop_all(self) -> None: ...
+    def prefer(self, options: Options) -> None: ...
+    async def idle(self) -> None: ...
+    async def aclose(self) -> None: ...
 
 
 class Hub:
@@ -87,7 +89,7 @@ class Hub:
             page.wake.set()
 
     @asynccontextmanager
-    async def listen(self, host: str, port: int) -> AsyncIterator[str]:
+    async def serve(self, listener: socket.socket, host: str) -> AsyncIterator[str]:
         """Serve until the block ends. Gives the address to open, token included."""
         from aiohttp import web
 
@@ -97,7 +99,7 @@ class Hub:
 
         silent = logging.Logger("dsh.web", logging.CRITICAL)  # aiohttp would log a malformed request, token and all
         runner = web.ServerRunner(web.Server(respond, access_log=None, logger=silent), shutdown_timeout=0.2)
-        with _bind(host, port) as listener:
+        with listener:
             await runner.setup()
             try:
                 await web.SockSite(runner, listener).start()
@@ -177,15 +179,6 @@ def is_loopback(name: str) -> bool:
         return ip_address(name).is_loopback
     except ValueError:
         return name == "localhost"
-
-
-def _bind(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        fix = "Choose another host or port; port 0 takes any that is free."
-        raise OSError(f"cannot listen on {host} port {port}: {cause}. {fix}") from None
 
 
 HUB = Service[Hub]("web-hub")

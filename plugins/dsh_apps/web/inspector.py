@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from socket import socket
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -143,8 +144,8 @@ def _parse(message: str | bytes) -> Frame:
 
 
 @asynccontextmanager
-async def _announced(hub: Hub, host: str, port: int) -> AsyncIterator[None]:
-    async with hub.listen(host, port) as address:
+async def _announced(hub: Hub, listener: socket, host: str) -> AsyncIterator[None]:
+    async with hub.serve(listener, host) as address:
         print(f"dsh: the inspector is at {address}", file=sys.stderr, flush=True)
         yield
 
@@ -155,7 +156,8 @@ async def inspector(ctx: Context, config: Config) -> None:
     hub = await ctx.keep(("web-pages", ctx.id), open_hub)
     if config.listen:
         key = "web-socket", ctx.id, config.host, config.port
-        await ctx.keep(key, lambda: _announced(hub, config.host, config.port))
+        listener = await ctx.listen(config.host, config.port)
+        await ctx.keep(key, lambda: _announced(hub, listener, config.host))
     site = Inspector(ctx, config, hub)
     ctx.provide(HUB, hub)
     ctx.on(REPORT, site.reported)

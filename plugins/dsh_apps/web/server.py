@@ -8,14 +8,11 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
-from functools import partial
+from contextlib import aclosing
 
-import anyio
+from dsh_core import MAIN, Context, Handover, parse_options, plugin, resumable
 
-from dsh_core import MAIN, Context, plugin
-from dsh_sandbox.seam import MODES
-
+from ..launch import add_agent_flags, options_from
 from ._hub import CHAT, HUB
 
 
@@ -23,8 +20,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("dsh web", description="Chat, and inspect the running tree, in a browser.")
     parser.add_argument("--port", type=_port, metavar="N", help="by default, any that is free")
     parser.add_argument("--host", metavar="ADDRESS", help="by default, 127.0.0.1")
-    parser.add_argument("--model", metavar="PROVIDER/MODEL")
-    parser.add_argument("--sandbox", choices=MODES)
+    add_agent_flags(parser)
     return parser
 
 
@@ -34,26 +30,35 @@ def _port(text: str) -> int:
     return int(text)
 
 
-async def _main(ctx: Context, argv: Sequence[str]) -> int:
-    args = _parser().parse_args(argv)
+async def _main(ctx: Context, argv: Sequence[str], handover: Handover) -> int:
+    args = parse_options(ctx, _parser(), argv)
     with ctx.lease() as gen:
         hub, chat = gen[HUB], gen[CHAT]
-    chat.prefer(model=args.model, sandbox=args.sandbox)
+    chat.prefer(options_from(args))
+    if handover.state:  # so that open pages connect again by themselves
+        hub.token = handover.state["token"]
     await hub.ready.wait()
-    host, port = hub.address
-    async with AsyncExitStack() as stack:
-        try:
-            listening = hub.listen(args.host or host, port if args.port is None else args.port)
-            print(await stack.enter_async_context(listening), flush=True)
-        except OSError as error:
-            print(f"dsh: {error}", file=sys.stderr)
-            return 1
-        stack.callback(chat.stop_all)
-        await anyio.sleep_forever()
+    host, port = args.host or hub.address[0], hub.address[1] if args.port is None else args.port
+    try:
+        listener = await ctx.listen(host, port)
+    except OSError as error:
+        print(f"dsh: {error.strerror} Port 0 takes any that is free.", file=sys.stderr)
+        return 1
+    async with aclosing(chat), hub.serve(listener, host) as address:
+        if not handover.state:
+            print(address, flush=True)
+        await handover.wanted.wait()
+        await chat.idle()
+    handover.give({"token": hub.token})
     return 0
 
 
 @plugin(provides=[MAIN], uses=[HUB, CHAT])
 def web(ctx: Context) -> None:
     """Chat, and inspect the running tree, in a browser."""
-    ctx.provide(MAIN, partial(_main, ctx))
+
+    @resumable
+    async def main(argv: Sequence[str], handover: Handover) -> int:
+        return await _main(ctx, argv, handover)
+
+    ctx.provide(MAIN, main)

@@ -61,6 +61,12 @@ class Command:
 CommandSource = Callable[[Generation, Path], Awaitable[Mapping[str, Command]]]
 """The commands, by name, for a working folder. It is asked whenever one is typed or listed, so keep it cheap."""
 
-COMMANDS = Point[Command]("apps/commands")
-COMMAND_SOURCES = Point[CommandSource]("conversation/command-sources")
+
+def _check_command(command: object) -> None:
+    if not (callable(getattr(command, "run", None)) and isinstance(getattr(command, "summary", None), str)):
+        raise TypeError("write Command(run, summary), where run is an async function of (chat, gen, argument)")
+
+
+COMMANDS = Point[Command]("apps/commands", check=_check_command)
+COMMAND_SOURCES = Point[CommandSource]("conversation/command-sources", check=callable)
 """For commands that are known only at run time. A name in `COMMANDS` wins, then the earlier source, then a skill."""

@@ -159,5 +159,5 @@ def fenced(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
-RENDERERS = Point[Callable[[Call], str | None]]("conversation/renderers")
+RENDERERS = Point[Callable[[Call], str | None]]("conversation/renderers", check=callable)
 """By tool name: the lines to show for a finished call, or `None` to show its result."""

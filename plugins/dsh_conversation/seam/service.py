@@ -65,7 +65,7 @@ class State:
     output: dict[str, str] = field(default_factory=dict)
     """The end of what each of them has printed so far."""
     subagents: set[str] = field(default_factory=set)
-    """The sessions of the subagents that are at work."""
+    """The sessions of the subagents that are at work in the background."""
     waiting: dict[str, str] = field(default_factory=dict)
     """The text of each submission that has not had its turn."""
     questions: dict[str, Ask] = field(default_factory=dict)
@@ -185,5 +185,5 @@ class Conversations(Protocol):
 
 
 CONVERSATIONS = Service[Conversations]("conversations")
-STATUS = Point[Callable[[Chat, Generation], str]]("conversation/status")
+STATUS = Point[Callable[[Chat, Generation], str]]("conversation/status", check=callable)
 """Items for the status line. Each gives a few words, or none, and must not block."""

@@ -3,7 +3,6 @@
 import { h, markdown, show } from "./dom.js";
 import { ask, href } from "./link.js";
 
-const SUBJECTS = ["command", "pattern", "file_path", "path", "url", "description", "name"];
 const SAME = "This session will not ask again for this tool with the same command, path or address";
 
 function parse(text) {
@@ -23,7 +22,7 @@ function fields(values) {
   return entries.length > 0 && h("dl.fields", {}, entries.map(([name, value]) => [h("dt", {}, name), h("dd", {}, text(value))]));
 }
 
-function diff(lines) {
+export function diff(lines) {
   let old, now;
   const row = (line) => {
     const hunk = line.match(/^@@ -(\d+)\S* \+(\d+)/);
@@ -36,14 +35,13 @@ function diff(lines) {
 }
 
 export class Call {
-  constructor({ name, arguments: text }) {
+  constructor({ name, subject, depth, arguments: text }) {
     const values = parse(text);
-    const subject = SUBJECTS.map((key) => values[key]).find((value) => typeof value === "string") ?? "";
     const todos = Array.isArray(values.todos) && values.todos.map((todo) => h("li", { "data-status": String(todo?.status) }, String(todo?.content)));
     this.status = h("span.status");
     this.body = h("div.body", {}, todos ? h("ul.todos", {}, todos) : fields(values));
     const summary = h("summary", {}, h("i.dot"), h("b", {}, name), h("code", {}, subject), this.status);
-    this.element = h("details.call", { open: Boolean(todos) }, summary, this.body);
+    this.element = h("details.call", { open: Boolean(todos), "data-nested": depth > 0 }, summary, this.body);
   }
 
   started() {
@@ -54,9 +52,9 @@ export class Call {
     this.body.append(h("p", {}, h("a", { href: href({ session }) }, "Open the subagent's session")));
   }
 
-  result({ text, failed, diff: patch }) {
-    this.element.querySelector(".dot").className = `dot ${failed ? "bad" : "good"}`;
-    if (failed) show(this.status, h("span.removed", {}, "failed"));
+  result({ text, status, failed, diff: patch }) {
+    this.element.querySelector(".dot").className = `dot ${failed ? "bad" : status === "done" ? "good" : "warn"}`;
+    if (status !== "done") show(this.status, h(failed ? "span.removed" : "span", {}, status.replace("-", " ")));
     if (!patch) return this.body.append(h("pre", {}, text));
     const lines = patch.replace(/^--- .*\n\+\+\+ .*\n/, "").replace(/\n$/, "").split("\n");
     const total = (sign) => lines.filter((line) => line[0] === sign).length;
@@ -66,17 +64,19 @@ export class Call {
   }
 }
 
-export function asking({ id, approval, questions }) {
-  const answer = (value) => ask("answer", { ask: id, answer: value });
+export function asking({ id, approval, questions, choice }) {
+  const answer = (value, reason = "") => ask("answer", { ask: id, answer: value, reason });
+  if (choice) return choosing(choice, answer);
   return approval ? approving(approval, answer) : questioning(questions, answer);
 }
 
-function approving({ tool, subject, reason, escalation, plan, arguments: values }, answer) {
+function approving({ tool, subject, reason, escalation, plan, cwd, prefix, folder, arguments: values }, answer) {
   const marked = (sign, text) => spelt(text).replace(/\n$/, "").split("\n").map((line) => sign + line);
   const { old_string: old, new_string: now, ...others } = values;
   const edit = typeof old === "string" && typeof now === "string";
   const rest = Object.entries(edit ? others : values).filter(([, value]) => ![subject, reason, escalation].includes(value));
-  const button = (label, value, style = "") => h(`button.${style}`, { onclick: () => answer(value), title: value === "session" && SAME }, label);
+  const why = h("input", { type: "text", "aria-label": "Reason for denying", placeholder: "If you deny it, why?" });
+  const button = (label, value, style = "") => h(`button.${style}`, { onclick: () => answer(value, why.value), title: value === "session" && SAME }, label);
   return h(
     "section.ask",
     { "aria-label": "Approval" },
@@ -90,17 +90,31 @@ function approving({ tool, subject, reason, escalation, plan, arguments: values 
             reason && h("p", {}, spelt(reason)),
             subject && h("pre", {}, spelt(subject)),
             edit && diff([...marked("-", old), ...marked("+", now)]),
-            fields(Object.fromEntries(rest)),
+            fields({ ...(cwd && { folder: cwd }), ...Object.fromEntries(rest) }),
           ],
     ),
     h(
       "div.controls",
       {},
       h("span.faint", {}, h("kbd", {}, "Shift Tab"), " to answer"),
+      why,
       button("Deny", "deny"),
+      prefix && button(`Allow “${spelt(prefix)} …” for session`, "prefix"),
+      folder && button(`Allow ${spelt(folder)} for session`, "folder"),
       !plan && button("Allow for session", "session"),
       button(plan ? "Approve" : "Allow once", "once", "primary"),
     ),
+  );
+}
+
+function choosing({ title, options }, answer) {
+  const option = (label, index) => h("button.quiet", { onclick: () => answer(index) }, label);
+  return h(
+    "section.ask",
+    { "aria-label": "Menu" },
+    h("h3", {}, title),
+    h("div.body.list", {}, options.map(option)),
+    h("div.controls", {}, h("button", { onclick: () => answer(null) }, "Cancel")),
   );
 }
 

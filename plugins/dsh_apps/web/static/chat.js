@@ -1,13 +1,13 @@
 // The chat view: sessions, the transcript and the composer.
 
-import { asking, Call } from "./cards.js";
+import { asking, Call, diff } from "./cards.js";
 import { $, h, markdown, show } from "./dom.js";
 import { ask, href, on, publish, settle, state } from "./link.js";
 
 const message = $("message");
 let wanted; // the session that the server was last asked for
 let calls = new Map();
-let spent, sessionModel;
+let sessionModel;
 
 // Sessions
 
@@ -60,8 +60,7 @@ on("sessions running route", () => {
 const folded = (label, content, open) => h("details.aside", { open }, h("summary", {}, label), content);
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format;
 const size = (usage) => ["inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens"].reduce((sum, key) => sum + (usage?.[key] ?? 0), 0);
-const total = (usages) => ({ tokens: usages.reduce((sum, usage) => sum + size(usage), 0), cost: usages.reduce((sum, usage) => sum + (usage?.cost ?? 0), 0) });
-const priced = ({ tokens, cost }) => `${short(tokens)} tokens${cost >= 0.00005 ? ` · $${cost.toFixed(cost < 1 ? 4 : 2)}` : ""}`;
+const priced = (usage) => `${short(size(usage))} tokens${usage.cost >= 0.00005 ? ` · $${usage.cost.toFixed(usage.cost < 1 ? 4 : 2)}` : ""}`;
 
 const ITEMS = {
   user: ({ text }) => h("div.user", {}, text),
@@ -70,27 +69,23 @@ const ITEMS = {
   context: ({ label, text }) => folded(`Added to the context: ${label}`, h("pre", {}, text)),
   note: ({ text }) => h("p.note", {}, text),
   error: ({ code, text }) => h("div.error", {}, h("b", {}, code), text),
-  call: (item) => calls.set(item.id, new Call(item)).get(item.id).element,
+  output: ({ text }) => h("pre.output", {}, text),
+  table: ({ rows }) => h("div.prose", {}, h("table", {}, rows.map((row) => h("tr", {}, row.map((cell) => h("td", {}, cell)))))),
+  diff: ({ text }) => diff(text.replace(/\n$/, "").split("\n")),
   plan: ({ active }) => void ($("plan").checked = active),
-  model({ model, window }) {
-    [sessionModel, spent.window] = [model, window];
-    listModels();
-  },
-  usage({ usage }) {
-    spent.steps.push(usage);
-    spent.context = size(usage) || spent.context;
-  },
-  end({ usage }) {
-    const turn = usage ? [usage] : spent.steps; // a turn's own figure counts its subagents too
-    spent = { ...spent, turns: [...spent.turns, ...turn], steps: [] };
-    return total(turn).tokens > 0 && h("p.spent", {}, priced(total(turn)));
-  },
+  end: ({ usage }) => size(usage) > 0 && h("p.spent", {}, priced(usage)),
 };
+
+/** Any other item is news of a call. Gives its card, if that is new. */
+function updateCall(item) {
+  const known = calls.has(item.id);
+  if (!known) calls.set(item.id, new Call(item));
+  calls.get(item.id)[item.kind](item);
+  return !known && calls.get(item.id).element;
+}
 
 on("session", () => {
   calls = new Map();
-  spent = { turns: [], steps: [] };
-  sessionModel = undefined;
   $("plan").checked = false;
   $("items").replaceChildren();
   following = true;
@@ -98,13 +93,22 @@ on("session", () => {
 
 on("session items", ({ items = [] }) => {
   for (const item of items) {
-    const element = item.kind in ITEMS ? ITEMS[item.kind](item) : void calls.get(item.id)?.[item.kind](item);
+    const element = (ITEMS[item.kind] ?? updateCall)(item);
     if (element) $("items").append(element);
   }
-  const all = total([...spent.turns, ...spent.steps]);
-  const share = spent.window && spent.context ? ` · ${Math.ceil((100 * spent.context) / spent.window)}% of context` : "";
-  $("usage").textContent = all.tokens ? priced(all) + share : "";
-  $("welcome").hidden = Boolean(state.session[0]);
+  $("welcome").hidden = Boolean(state.session[0] || $("items").firstChild);
+});
+
+on("spent", ({ spent: { usage, context, window } }) => {
+  const share = window && context ? ` · ${Math.ceil((100 * context) / window)}% of context` : "";
+  $("usage").textContent = size(usage) ? priced(usage) + share : "";
+});
+
+on("signals", ({ signals }) => {
+  for (const { session, draft } of signals) {
+    if (session !== undefined) settle({ session: (wanted = session) });
+    if (draft !== undefined) message.value = draft;
+  }
 });
 
 on("draft", ({ draft }) => {
@@ -117,12 +121,19 @@ on("draft", ({ draft }) => {
   $("draft").querySelectorAll(".prose").forEach((prose, index) => show(prose, markdown(draft[index].pieces)));
 });
 
-on("turn asks", () => {
-  const { turn, asks } = state;
+function elapsed() {
+  const seconds = Math.floor(Date.now() / 1000 - state.turn.since);
+  return seconds < 60 ? `${Math.max(seconds, 0)}s` : `${Math.floor(seconds / 60)}m ${seconds % 60}s`;
+}
+setInterval(() => state.turn && ($("elapsed").textContent = elapsed()), 1000);
+
+on("turn asks output", () => {
+  const { turn, asks, output = [] } = state;
   show(
     $("turn"),
+    output.map(({ text }) => h("pre.output", {}, text.trimEnd().split("\n").slice(-12).join("\n"))),
     turn?.waiting.map((text) => h("div.user.waiting", { title: "The model sees this at its next step" }, text)),
-    turn && h("p.doing", {}, h(`i.dot.${asks.length ? "warn" : "busy"}`), asks.length ? "Waiting for you" : turn.doing),
+    turn && h("p.doing", {}, h(`i.dot.${asks.length ? "warn" : "busy"}`), asks.length ? "Waiting for you" : turn.doing, h("span", { id: "elapsed" }, elapsed())),
   );
   $("stop").hidden = !turn;
   $("plan").disabled = Boolean(turn);
@@ -145,7 +156,7 @@ $("scroll").onscroll = ({ target: box }) => {
   lastTop = box.scrollTop;
 };
 const follow = () => following && $("scroll").scrollTo(0, $("scroll").scrollHeight);
-on("items draft turn asks", follow);
+on("items draft turn asks output", follow);
 new ResizeObserver(follow).observe($("scroll"));
 
 // The composer
@@ -159,14 +170,15 @@ function listModels() {
 }
 
 $("model").onchange = () => (sessionModel = $("model").value);
-on("choices session", listModels);
+on("model", ({ model }) => (sessionModel = model));
+on("choices session model", listModels);
 on("choices", ({ choices }) => {
   $("folder").textContent = `Sessions in ${choices.folder}`;
   $("problem").textContent = choices.problem;
 });
 
 function suggest() {
-  const known = Object.entries({ ...state.choices?.skills, compact: "Summarise the older history" });
+  const known = Object.entries({ ...state.choices?.commands, ...state.choices?.skills });
   const found = known.filter(([name]) => message.value && `/${name}`.startsWith(message.value));
   const choose = (name) => {
     message.value = `/${name} `;
@@ -193,10 +205,8 @@ $("composer").onsubmit = async (event) => {
   if (!text.trim()) return;
   message.value = "";
   following = true;
-  const from = wanted;
-  const { error, result } = await ask("send", { text, model: $("model").value, plan: $("plan").checked });
+  const { error } = await ask("send", { text, model: $("model").value, plan: $("plan").checked });
   if (error) message.value = text + message.value;
-  else if (wanted === from) settle({ session: (wanted = result) });
   suggest();
 };
 

@@ -11,15 +11,13 @@ import sys
 from codecs import BOM_UTF8
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
+from dsh_wire.seam import RpcError, RpcPeer, encode_json
 
-from dsh_wire.seam import RpcError as RpcError
-from dsh_wire.seam import RpcPeer, encode_json
-
-INVALID_REQUEST, INVALID_PARAMS, FAILED = RpcError.INVALID_REQUEST, RpcError.INVALID_PARAMS, RpcError.FAILED
 MAX_FRAME = 32 << 20
 BEHIND = 1 << 20
 """With this many bytes unsent, `Peer.caught_up` waits."""
@@ -29,7 +27,6 @@ FAREWELL = 3
 """Seconds for the last requests to finish, and again for the last bytes to be read."""
 
 Handler = Callable[[dict[str, Any]], Awaitable[object]]
-"""Takes a request's params. `None` is sent as `{}`; pydantic's `ValidationError` as invalid params."""
 
 
 class Peer(RpcPeer):
@@ -39,33 +36,33 @@ class Peer(RpcPeer):
         super().__init__(tasks, id_prefix="dsh-")
         self.overrun = False
         """Whether the other side was given up on for not reading."""
+        self.handed_over = False
+        """Whether standard input and output are wanted again after this peer."""
         self._source, self._sink = source, sink
         self._loop = asyncio.get_running_loop()
         self._reading = anyio.CancelScope()
         self._unsent = bytearray()
         self._sent = asyncio.Event()
-        self._blocked = self._deaf = False
+        self._blocked = self._deaf = self._mid_line = False
+        self._requests = 0
+
+    @property
+    def at_rest(self) -> bool:
+        """Whether all that has been read has been answered, and the answers written."""
+        return not (self._mid_line or self._requests or self._unsent)
 
     async def serve(self, methods: Mapping[str, Handler]) -> None:
         """Start a task for each request, in order, until the other side has gone or `close` is called."""
-        self.methods = methods
+        self.methods = {name: partial(self._counted, handler) for name, handler in methods.items()}
         with self._reading:
             async for frame in self._frames():
-                self._receive_frame(frame)
+                self._receive(frame)
         self.close()
 
     def close(self) -> None:
-        """Read no more. Requests under way have `FAREWELL` to be answered."""
+        """Read no more. Requests under way are still answered."""
         self._reading.cancel()
-        self.end(lambda: RpcError(FAILED, "The connection has closed."))
-
-    async def request(self, method: str, params: object, withdrawn: str | None = None) -> Any:
-        """The other side's result, or `RpcError`. If this is cancelled, the notification *withdrawn* says so."""
-        withdraw = (lambda id: self.notify(withdrawn, {"id": id})) if withdrawn else None
-        try:
-            return await self.ask(method, params, withdraw=withdraw)
-        except RpcError as error:  # their code would be wrong in our answer to the request that led to this one
-            raise RpcError(FAILED, str(error)) from None
+        self.end(lambda: RpcError(RpcError.FAILED, "The connection has closed."))
 
     async def caught_up(self, slack: int = BEHIND) -> None:
         """Wait until the other side has read all but *slack* bytes. Call it before making more to send."""
@@ -79,12 +76,15 @@ class Peer(RpcPeer):
         pollable = _is_stream(self._source) or os.isatty(self._source)
         while True:
             await (anyio.wait_readable(self._source) if pollable else anyio.sleep(0))
+            if self._reading.cancel_called:
+                return
             try:
                 data = os.read(self._source, 1 << 16)
             except BlockingIOError:
                 continue
             except OSError:
                 data = b""
+            self._mid_line = True
             for index, piece in enumerate((data or b"\n").split(b"\n")):
                 if index:
                     yield b"".join(pieces)
@@ -93,12 +93,14 @@ class Peer(RpcPeer):
                     pieces.append(piece)
                 elif size <= MAX_FRAME:  # the rest of the line is read and dropped
                     pieces = []
-                    self.refuse(None, INVALID_REQUEST, f"A line is over the limit of {MAX_FRAME >> 20} MiB.")
+                    self.refuse(None, RpcError.INVALID_REQUEST, f"A line is over the limit of {MAX_FRAME >> 20} MiB.")
                 size += len(piece)
             if not data:
                 return
+            await anyio.sleep(0)  # the requests start, and are counted
+            self._mid_line = bool(size)
 
-    def _receive_frame(self, frame: bytes) -> None:
+    def _receive(self, frame: bytes) -> None:
         if not frame.removeprefix(BOM_UTF8).strip():
             return
         try:
@@ -107,8 +109,14 @@ class Peer(RpcPeer):
             return self.refuse(None, RpcError.NOT_JSON, f"A line is not JSON: {error}. Send one UTF-8 object a line.")
         self.receive(message)
 
-    def send(self, message: dict[str, Any]) -> None:
-        """It does nothing once the other side has gone."""
+    async def _counted(self, handler: Handler, params: dict[str, Any]) -> object:
+        self._requests += 1
+        try:
+            return await handler(params)
+        finally:
+            self._requests -= 1
+
+    def send(self, message: object) -> None:
         if self._deaf:
             return
         if not self._unsent:
@@ -154,7 +162,7 @@ async def stdio() -> AsyncIterator[Peer]:
         os.dup2(nothing.fileno(), 0)
         os.dup2(2, 1)
         sys.stdout.flush()
-        sys.stdout = sys.stderr
+        stdout, sys.stdout = sys.stdout, sys.stderr
         if _is_stream(sink):
             files.callback(os.set_blocking, sink, os.get_blocking(sink))
             os.set_blocking(sink, False)
@@ -168,6 +176,10 @@ async def stdio() -> AsyncIterator[Peer]:
             with anyio.move_on_after(FAREWELL, shield=True):
                 await peer.caught_up(0)
             peer._hang_up()
+            if peer.handed_over:
+                os.dup2(source, 0)
+                os.dup2(sink, 1)
+                sys.stdout = stdout
 
 
 def _is_stream(fd: int) -> bool:
