@@ -5,47 +5,55 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from .seam import Policy
+from . import _sockets
+from .seam import Policy, within
 
-_ROOT, _TMP = Path("/"), Path("/tmp")
+_TMP = "/tmp"
 
 
 def options(policy: Policy, cwd: Path) -> list[str]:
-    roots = sorted(root for root in policy.writable if root.exists())
-    args = ["--bind" if _ROOT in roots else "--ro-bind", "/", "/"]
+    roots = {str(root) for root in (*policy.writable, policy.scratch) if root and os.path.exists(root)}
+    roots = {root for root in roots if not within(root, roots - {root})}
+    args = ["--bind" if "/" in roots else "--ro-bind", "/", "/"]
     args += ["--dev", "/dev", "--proc", "/proc", "--ro-bind-try", "/proc/sys", "/proc/sys"]
-    # A private /tmp serves programs that ignore $TMPDIR, and hides the sockets of tmux, X11 and ssh-agent.
-    private = bool(roots) and _TMP.is_dir() and not _inside(_TMP, roots)
-    if private:
-        args += ["--tmpfs", "/tmp"]
-    visible = [*roots]
-    if private and _TMP in cwd.parents and not _inside(cwd, roots):
-        visible.append(cwd)
-        args += ["--ro-bind", str(cwd), str(cwd)]
 
-    hidden = [path for path in policy.hidden if os.path.exists(path)]
-    hidden = [path for path in hidden if not (private and _TMP in path.parents) or _inside(path, visible)]
-    hidden = [path for path in hidden if not _inside(path.parent, hidden)]
-    protected = [
+    # A private /tmp serves programs that ignore $TMPDIR. What the command needs of the host's is put back.
+    private = bool(policy.writable) and os.path.isdir(_TMP) and not within(_TMP, roots)
+    needed = {str(path) for path in (cwd, *policy.checkouts, *policy.sockets)} - {_TMP} if private else set()
+    put_back = sorted(path for path in needed if within(path, [_TMP]) and not within(path, roots))
+    if private:
+        args += ["--tmpfs", _TMP]
+    for path in put_back:
+        args += ["--ro-bind-try", path, path]
+
+    def visible(path: str) -> bool:
+        covered = within(path, ["/dev"]) or (private and within(path, [_TMP]))
+        return not covered or within(path, [*roots, *put_back])
+
+    allowed: list[str | Path] = [*roots, *policy.sockets, *_sockets.NAME_SERVICES]
+    hidden = [str(path) for path in policy.hidden if os.path.exists(path)]
+    hidden += [path for path in _sockets.on_host() if not within(path, allowed)]
+    hidden = [path for path in hidden if visible(path)]
+    hidden = [path for path in hidden if not within(os.path.dirname(path), hidden)]
+    read_only = [
         path
-        for path in policy.protected
-        if (_inside(path, roots) or any(_inside(root, [path]) for root in roots)) and os.path.exists(path)
+        for path in map(str, (*policy.protected, *policy.guarded))
+        if (within(path, roots) or any(within(root, [path]) for root in roots)) and can_mount(path)
     ]
     # A mount point cannot be renamed, so no folder above a guarded path can be swapped for another.
-    pinned = {above for path in protected + hidden for above in path.parents if _inside(above, roots)}
-    for path in sorted({*roots, *pinned} - {_ROOT}):
-        args += ["--bind", str(path), str(path)]
-    for path in protected:
-        args += ["--ro-bind", str(path), str(path)]
+    pinned = {str(above) for path in read_only + hidden for above in Path(path).parents if within(above, roots)}
+    for path in sorted((roots | pinned) - {"/"}):
+        args += ["--bind", path, path]
+    for path in read_only:
+        args += ["--ro-bind", path, path]
     for path in hidden:
-        name = str(path)
-        args += ["--tmpfs", name, "--remount-ro", name] if path.is_dir() else ["--ro-bind", os.devnull, name]
+        args += ["--tmpfs", path, "--remount-ro", path] if os.path.isdir(path) else ["--ro-bind", os.devnull, path]
     if not policy.network:
         args.append("--unshare-net")
     args += ["--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL", "--die-with-parent", "--new-session"]
     return [*args, "--chdir", str(cwd), "--"]
 
 
-def _inside(path: Path, roots: list[Path]) -> bool:
-    """`is_relative_to` would cost a millisecond for each command."""
-    return f"{path}/".startswith(tuple(f"{root}".rstrip("/") + "/" for root in roots))
+def can_mount(path: str | Path) -> bool:
+    """Whether a mount can cover *path*. One on a link would cover its target, and leave the link to be replaced."""
+    return os.path.exists(path) and not (os.path.islink(path) or os.path.islink(os.path.dirname(path)))

@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 import errno
+import logging
 import os
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
+import anyio.to_thread
 from pydantic import BaseModel, PositiveInt
 
 from dsh_core import BEFORE_RELOAD, Context, plugin
 
 from . import _tamper
-from .seam import APPROVE_RELOAD, SANDBOX, TERMINALS, Policy, Process, SandboxError, Terminal
+from .seam import APPROVE_RELOAD, SANDBOX, TERMINALS, Policy, Process, SandboxError, Terminal, within
 
 if TYPE_CHECKING:
-    from ._process import Command
+    from subprocess import Popen
+
+    from ._landlock import SecretLayers
+    from ._process import Command, Launch
 
 C = TypeVar("C", bound="Command")
 
+_PLAINEST_BUBBLEWRAP = "--ro-bind / / --dev /dev --proc /proc --unshare-pid --unshare-ipc --die-with-parent --"
 _REMEDIES = {
     "bubblewrap": "Install bubblewrap and allow it user namespaces, or set `backend: landlock` on row `sandbox`",
     "landlock": "Install bubblewrap, and leave `backend` unset on row `sandbox`",
@@ -39,82 +46,156 @@ class Config(BaseModel):
     """Accepted from DSH's patches, and not needed: a sandbox reports in before its command runs."""
 
 
+class Backend(NamedTuple):
+    name: str = ""
+    """Empty for none."""
+    runner: Sequence[str] = ()
+
+
+@dataclass(slots=True)
+class Findings:
+    """Kept across reloads, so that nothing is said twice."""
+
+    told: set[str] = field(default_factory=set)
+    broken: dict[Backend, str] = field(default_factory=dict)
+    """The bubblewraps that cannot start at all, each with its own words."""
+
+
 class LocalSandbox:
-    def __init__(self, ctx: Context, config: Config, ledger: _tamper.Ledger) -> None:
+    def __init__(self, ctx: Context, config: Config, ledger: _tamper.Ledger, findings: Findings) -> None:
         self._tree = ctx.tree
         self._config = config
         self._ledger = ledger
-        self._chosen: tuple[str, Sequence[str]] | None = None
-        self._exposed: set[Path] = set()
+        self._findings = findings
+        self._chosen: Backend | None = None
+        self._secret_layers: SecretLayers | None = None
 
     async def spawn(self, argv: Sequence[str], policy: Policy, cwd: Path, env: Mapping[str, str]) -> Process:
+        _need_posix()
         from ._process import Command
 
         return await self._launch(Command, argv, policy, cwd, env)
 
     async def open(self, argv: Sequence[str], policy: Policy, cwd: Path, env: Mapping[str, str]) -> Terminal:
+        _need_posix()
         from ._terminal import TerminalCommand
 
         return await self._launch(TerminalCommand, argv, policy, cwd, env)
 
     async def _launch(self, kind: type[C], argv: Sequence[str], policy: Policy, cwd: Path, env: Mapping[str, str]) -> C:
-        if os.name != "posix":
-            raise SandboxError("Commands need Linux or macOS. On Windows, run dsh in WSL.")
         if not os.path.isdir(cwd):
             raise SandboxError(f"The command was not run: {cwd} is not a folder.")
         if any("\0" in word for word in argv):
             raise SandboxError("The command was not run: it holds a NUL character.")
-        if policy.scratch:
-            env = {**env, "TMPDIR": str(policy.scratch)}
-        backend, runner = ("", ()) if policy.mode == "danger-full-access" else self._choose(policy)
+        backend = Backend() if policy.mode == "danger-full-access" else self._choose(policy)
+        start = partial(self._start, kind, argv, policy, cwd.resolve(), _environment(env, policy))
         try:
-            return await self._start(kind, backend, runner, argv, policy, cwd.resolve(), env)
+            if backend not in self._findings.broken:
+                try:
+                    return await start(backend)
+                except SandboxError:
+                    if backend.name != "bubblewrap" or not self._may_fall_back():
+                        raise
+                    await self._probe(backend)
+            # If the probe passed, a file that was to be covered may just have gone, and another try is due.
+            if backend in self._findings.broken:
+                backend = self._fall_back(backend, policy)
+            return await start(backend)
         except (OSError, SandboxError) as error:
-            if not backend or getattr(error, "errno", None) == errno.E2BIG:
+            if not backend.name or getattr(error, "errno", None) == errno.E2BIG:
                 raise SandboxError(f"The command could not be started: {error}") from None
-            self._chosen = None  # the user may install another
+            self._chosen = None  # the user may install another, or mend this one
+            self._findings.broken.clear()
             raise SandboxError(
-                f"The {backend} sandbox failed to start, so the command was not run: {str(error).rstrip('.')}. "
-                f"{_REMEDIES[backend]}. To do without a sandbox, set DSH_PERMISSION_MODE=danger-full-access."
+                f"The {backend.name} sandbox failed to start, so the command was not run: {str(error).rstrip('.')}. "
+                f"{_REMEDIES[backend.name]}. To do without a sandbox, set DSH_PERMISSION_MODE=danger-full-access."
             ) from None
 
     async def _start(
-        self,
-        kind: type[C],
-        backend: str,
-        runner: Sequence[str],
-        argv: Sequence[str],
-        policy: Policy,
-        cwd: Path,
-        env: Mapping[str, str],
+        self, kind: type[C], argv: Sequence[str], policy: Policy, cwd: Path, env: Mapping[str, str], backend: Backend
     ) -> C:
-        if backend == "bubblewrap" and not runner:
+        from ._changes import reporting
+
+        if backend.name == "bubblewrap" and not backend.runner:
             raise SandboxError("bwrap is not on PATH")
         with ExitStack() as stack:
-            stack.enter_context(_tamper.watching(self._ledger, self._in_reach(backend, policy)))
-            if backend == "landlock":
-                from . import _landlock
-
-                self._warn_of(_landlock.unhidden(policy))
-                command = kind((), argv, cwd, env, partial(_landlock.launch, policy))
+            stack.enter_context(_tamper.watching(self._ledger, self._in_reach(backend.name, policy)))
+            stack.enter_context(reporting(_unenforced(backend.name, policy)))
+            if backend.name == "landlock":
+                command = kind((), argv, cwd, env, await self._landlock(policy))
             else:
-                wrapper = [*runner, *_options(backend, policy, cwd)]
-                command = kind(wrapper, argv, cwd, env, contained=backend == "bubblewrap")
+                wrapper = [*backend.runner, *_options(backend.name, policy, cwd)]
+                command = kind(wrapper, argv, cwd, env, contained=backend.name == "bubblewrap")
             command.cleanup.push(stack.pop_all())
         await command.start(self._config.probeTimeoutMs / 1000)
         return command
 
-    def _choose(self, policy: Policy) -> tuple[str, Sequence[str]]:
-        """The backend and its program. One that fails is never swapped for a weaker one."""
+    async def _landlock(self, policy: Policy) -> Callable[[Launch], Popen[bytes]]:
+        from . import _landlock
+
+        for path in _landlock.unhidden(policy):
+            self._tell_once(
+                f"Commands can read {path}: Landlock cannot hide it inside a writable folder. "
+                "Move it, or use bubblewrap."
+            )
+        for path in _landlock.unprotected(policy):
+            self._tell_once(
+                f"Commands can write {path}: Landlock cannot protect it inside a writable folder. "
+                "You will be told if it changes. To prevent that, use bubblewrap."
+            )
+        hiding = None
+        if secrets := _landlock.secrets_of(policy):
+            self._secret_layers = self._secret_layers or _landlock.SecretLayers()
+            hiding = await anyio.to_thread.run_sync(self._secret_layers.hiding, secrets)
+        return partial(_landlock.launch, policy, hiding)
+
+    def _choose(self, policy: Policy) -> Backend:
         if self._chosen is None:
-            backend, runner = self._config.backend, self._config.runnerCommand
-            if backend == "seatbelt" or (backend == "auto" and sys.platform == "darwin" and not runner):
-                self._chosen = "seatbelt", runner or ["/usr/bin/sandbox-exec"]
-            elif backend != "landlock" and (runner := runner or _installed("bwrap", policy)):
-                self._chosen = "bubblewrap", runner
+            name, runner = self._config.backend, self._config.runnerCommand
+            if name == "seatbelt" or (name == "auto" and sys.platform == "darwin" and not runner):
+                self._chosen = Backend("seatbelt", runner or ("/usr/bin/sandbox-exec",))
+            elif name != "landlock" and (runner := runner or _installed("bwrap", policy)):
+                self._chosen = Backend("bubblewrap", runner)
             else:
-                self._chosen = "landlock" if backend == "auto" else backend, ()
+                self._chosen = Backend("landlock" if name == "auto" else name)
         return self._chosen
+
+    def _may_fall_back(self) -> bool:
+        return self._config.backend == "auto" and not self._config.runnerCommand
+
+    async def _probe(self, backend: Backend) -> None:
+        """Try it on nothing that a command can have changed, so that none can bring about the weaker sandbox."""
+        from ._process import Command
+
+        root = Path("/")
+        wrapper = [*backend.runner, *_PLAINEST_BUBBLEWRAP.split()]
+        probe = Command(wrapper, ["/bin/sh", "-c", ":"], root, {}, contained=True)
+        try:
+            await probe.start(self._config.probeTimeoutMs / 1000)
+        except SandboxError as error:
+            self._findings.broken[backend] = str(error).rstrip(".")
+        await probe.aclose()
+
+    def _fall_back(self, broken: Backend, policy: Policy) -> Backend:
+        from . import _landlock
+
+        cause = self._findings.broken[broken]
+        if not self._may_fall_back():
+            raise SandboxError(cause)
+        lacking = [str(path) for path in policy.stated if within(path, policy.writable)]
+        if not policy.network:
+            lacking.append("network: false")
+        if lacking:
+            raise SandboxError(f"{cause}. Landlock was not used, since it cannot wholly enforce {', '.join(lacking)}")
+        try:
+            _landlock.abi()
+        except SandboxError:
+            raise SandboxError(f"{cause}. This kernel has no Landlock either") from None
+        self._tell_once(
+            f"bubblewrap cannot start ({cause}), so commands run under Landlock, which cannot hide or protect files "
+            "inside the workspace. Allow bwrap user namespaces, or set `backend: landlock` on row `sandbox`."
+        )
+        return Backend("landlock")
 
     def _in_reach(self, backend: str, policy: Policy) -> list[Path]:
         """The harness's files that a command might change. The user's edits to the others never need approval."""
@@ -122,26 +203,45 @@ class LocalSandbox:
             return list(self._tree.sources)
         if not policy.writable:
             return []
-        roots = tuple(os.path.join(root, "") for root in policy.writable)
         reach = []
         for source in self._tree.sources:
             real = os.path.realpath(source)
             linked = real != str(source)
-            if linked and any(os.path.join(os.path.realpath(up), "").startswith(roots) for up in source.parents):
+            if linked and any(within(os.path.realpath(up), policy.writable) for up in source.parents):
                 reach.append(source)  # the link itself could be replaced
-            elif real.startswith(roots) and (backend == "landlock" or not _mountable(real, policy)):
+            elif within(real, policy.writable) and (backend == "landlock" or not _mountable(real, policy)):
                 reach.append(source)
         return reach
 
-    def _warn_of(self, secrets: list[Path]) -> None:
-        for path in set(secrets) - self._exposed:
-            import logging
+    def _tell_once(self, text: str) -> None:
+        if text not in self._findings.told:
+            self._findings.told.add(text)
+            logging.getLogger("dsh").warning("%s", text)
 
-            self._exposed.add(path)
-            logging.getLogger("dsh").warning(
-                "Commands can read %s: Landlock cannot hide it inside a writable folder. Move it, or use bubblewrap.",
-                path,
-            )
+
+def _need_posix() -> None:
+    if os.name != "posix":
+        raise SandboxError("Commands need Linux or macOS. On Windows, run dsh in WSL.")
+
+
+def _environment(env: Mapping[str, str], policy: Policy) -> Mapping[str, str]:
+    if not policy.scratch:
+        return env
+    from ._caches import redirected
+
+    env = {**env, "TMPDIR": str(policy.scratch)}
+    return env if policy.mode == "danger-full-access" else redirected(env, policy)
+
+
+def _unenforced(backend: str, policy: Policy) -> list[Path]:
+    """The paths that *policy* keeps read-only and *backend* cannot."""
+    if backend not in ("bubblewrap", "landlock"):
+        return []
+    from ._bubblewrap import can_mount
+
+    asked = [*policy.guarded, *(path for path in policy.stated if path not in policy.hidden)]
+    in_reach = [path for path in asked if within(path, policy.writable)]
+    return in_reach if backend == "landlock" else [path for path in in_reach if not can_mount(path)]
 
 
 def _mountable(real: str, policy: Policy) -> bool:
@@ -178,7 +278,7 @@ def _options(backend: str, policy: Policy, cwd: Path) -> list[str]:
 async def local(ctx: Context, config: Config) -> None:
     """Confine commands with bubblewrap, Landlock or Seatbelt."""
     ledger = await ctx.keep("sandbox/ledger", _tamper.Ledger)
-    sandbox = LocalSandbox(ctx, config, ledger)
+    sandbox = LocalSandbox(ctx, config, ledger, await ctx.keep("sandbox/findings", Findings))
     ctx.provide(SANDBOX, sandbox)
     ctx.provide(TERMINALS, sandbox)
     ctx.on(BEFORE_RELOAD, partial(_tamper.veto, ledger))

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Annotated
 
 from pydantic import BaseModel
 
 from dsh_agent.seam import PROMPT
 from dsh_approval.seam import PRESET, Preset
-from dsh_core import Context, Generation, home, optional, plugin
-from dsh_credentials.seam import SECRETS
+from dsh_core import Context, Generation, Restriction, home, optional, plugin
+from dsh_credentials.seam import SECRETS, child_environment
 from dsh_tools.seam import Caller
 
-from .seam import MODES, POLICY, Mode, Policy
+from ._git import Repository, repository_of
+from .seam import GUARDED, MODES, POLICY, Mode, Policy, within
+
+_RUN_BY_AGENTS = (".mcp.json", ".claude/settings.json", ".claude/settings.local.json")
+"""They name programs that this or another coding agent starts unconfined."""
+_NAMES_SHOWN = 6
 
 
 class Config(BaseModel):
@@ -24,8 +30,9 @@ class Config(BaseModel):
     workspaceRoot: str | None = None
     network: bool = True
     writableRoots: tuple[str, ...] = ()
-    protectedPaths: tuple[str, ...] = ()
-    hiddenPaths: tuple[str, ...] = ()
+    protectedPaths: Annotated[tuple[str, ...], Restriction()] = ()
+    hiddenPaths: Annotated[tuple[str, ...], Restriction()] = ()
+    allowedSockets: tuple[str, ...] = ()
 
 
 class LocalPolicies:
@@ -33,53 +40,120 @@ class LocalPolicies:
         self._tree = ctx.tree
         self._mode = config.mode or (ctx.get(PRESET) or Preset()).sandbox
         self._network = config.network
-        self._scratch = _real(scratch)
+        # A read-only agent gets a folder of its own, or it could change what another agent goes on to run.
+        self._scratch: dict[Mode, Path] = {mode: _real(scratch) / mode[0] for mode in MODES[:2]}
+        for folder in self._scratch.values():
+            folder.mkdir(parents=True, exist_ok=True)
         self._root = ctx.path(config.workspaceRoot, "workspaceRoot") if config.workspaceRoot else None
         self._writable = [ctx.path(path, "writableRoots") for path in config.writableRoots]
-        self._protected = [home(), *(ctx.path(path, "protectedPaths") for path in config.protectedPaths)]
+        self._protected = [ctx.path(path, "protectedPaths") for path in config.protectedPaths]
         self._hidden = [ctx.path(path, "hiddenPaths") for path in config.hiddenPaths]
+        self._sockets = [ctx.path(path, "allowedSockets") for path in config.allowedSockets]
         self._known: tuple[object, tuple[Path, ...]] = (None, ())
+        self._variables: tuple[int, list[str]] = (-1, [])
         if not self._network and self._mode == "danger-full-access":
             raise ValueError("network: false needs a sandbox, and danger-full-access has none. Change one of them.")
 
     def resolve(self, gen: Generation, cwd: Path, mode: Mode | None = None) -> Policy:
         mode = mode or self._mode
         workspace = _real(self._root or cwd)
-        writable = (workspace, self._scratch, *map(_real, self._writable)) if mode == "workspace-write" else ()
-        secrets = [file for declared in gen.contributions(SECRETS).values() for file in declared.files]
-        secrets = [file for file in secrets if file.name != ".env" or not os.path.isdir(file)]  # a virtual environment
+        repository = repository_of(str(workspace))
+        writable: tuple[Path, ...] = ()
+        guarded: tuple[Path, ...] = ()
+        if mode == "workspace-write":
+            chosen = tuple(map(_real, self._writable))
+            outside = [Path(repository.data)] if repository.data and not within(repository.data, [workspace]) else []
+            writable = (workspace, self._scratch[mode], *chosen, *outside)
+            guarded = tuple(guard for guard in _guarded(gen, workspace, repository) if guard not in chosen)
+        hidden = tuple(map(_real, self._hidden))
         return Policy(
             mode,
             workspace,
             self._network or mode == "danger-full-access",
             writable,
             self._own_files(gen),
-            tuple(dict.fromkeys(map(_real, [*secrets, *self._hidden]))),
-            self._scratch if writable else None,
+            tuple(dict.fromkeys([*_secrets(gen, _real(cwd) if self._root else workspace, repository), *hidden])),
+            self._scratch.get(mode),
+            guarded=guarded,
+            checkouts=tuple(map(Path, repository.checkouts)),
+            sockets=tuple(map(_real, self._sockets)),
+            stated=(*hidden, *map(_real, self._protected)),
         )
 
     def section(self, gen: Generation, caller: Caller) -> str:
         mode = min(caller.sandbox or self._mode, caller.ceiling or MODES[-1], key=MODES.index)
         if mode == "danger-full-access":
-            return "Sandbox: danger-full-access. Commands run unconfined, so take care."
-        if mode == "read-only":
-            text = "Sandbox: read-only. You cannot change any file."
+            sentences = ["Sandbox: danger-full-access. Commands run unconfined, so take care."]
+        elif mode == "read-only":
+            sentences = ["Sandbox: read-only. You cannot change any file, though commands may use $TMPDIR."]
         else:
-            roots = ", ".join(map(str, [self._root or "the working folder", *self._writable]))
-            text = f"Sandbox: workspace-write. You can write only in {roots} and $TMPDIR (use it, not /tmp)."
-        return text if self._network else f"{text} There is no network."
+            roots = ", ".join(map(str, [self._root or "the working folder", *self._writable, *caller.folders]))
+            sentences = [
+                f"Sandbox: workspace-write. You can write only in {roots} and, for temporary files, $TMPDIR "
+                "(file tools expand it), but not in Git's hooks or config."
+            ]
+        if not self._network and mode != "danger-full-access":
+            sentences.append("There is no network.")
+        return " ".join([*sentences, *self._withheld(gen, caller.cwd)])
+
+    def _withheld(self, gen: Generation, cwd: Path) -> list[str]:
+        """What the project's own programs will miss, lest the model take that for a fault of theirs."""
+        sentences = []
+        by_project = _secrets_by_project(gen)
+        if names := [name for name in by_project if any(map(os.path.isfile, _from_here_up(cwd, name)))]:
+            sentences.append(f"{', '.join(names)} is hidden from you and your commands (setting: projectEnv).")
+        if self._variables[0] != gen.number:
+            self._variables = gen.number, sorted(os.environ.keys() - child_environment(gen).keys())
+        if variables := self._variables[1]:
+            more = " and more" if len(variables) > _NAMES_SHOWN else ""
+            sentences.append(f"Commands do not get the secrets {', '.join(variables[:_NAMES_SHOWN])}{more}.")
+        return sentences
 
     def _own_files(self, gen: Generation) -> tuple[Path, ...]:
         sources = self._tree.sources
         if self._known[0] != (gen.number, sources):
             with suppress(OSError):
                 home().mkdir(0o700, parents=True, exist_ok=True)  # only what exists can be mounted read-only
-            self._known = (gen.number, sources), _outermost([*map(_real, self._protected), *_packaged(sources)])
+            protected = map(_real, [home(), *self._protected])
+            self._known = (gen.number, sources), _outermost([*protected, *_packaged(sources)])
         return self._known[1]
 
 
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
+
+
+def _secrets(gen: Generation, cwd: Path, repository: Repository) -> Iterator[Path]:
+    files = [str(file) for declared in gen.contributions(SECRETS).values() for file in declared.files]
+    for name in _secrets_by_project(gen):
+        own, *above = _from_here_up(cwd, name)
+        in_checkouts = [os.path.join(checkout, name) for checkout in repository.checkouts]
+        files += [own, *filter(os.path.exists, above + in_checkouts)]
+    for file in dict.fromkeys(files):
+        if not (os.path.basename(file) == ".env" and os.path.isdir(file)):  # that is a virtual environment
+            yield Path(os.path.realpath(file))
+
+
+def _secrets_by_project(gen: Generation) -> list[str]:
+    """The names of the secret files that each project may have its own of."""
+    declared = gen.contributions(SECRETS).values()
+    return list(dict.fromkeys(name for secrets in declared for name in secrets.file_names))
+
+
+def _from_here_up(folder: Path, name: str) -> list[str]:
+    """Where dotenv libraries look for *name*."""
+    folders = [str(folder)]
+    while (above := os.path.dirname(folders[-1])) != folders[-1]:
+        folders.append(above)
+    return [os.path.join(folder, name) for folder in folders]
+
+
+def _guarded(gen: Generation, workspace: Path, repository: Repository) -> Iterator[Path]:
+    names = [*_RUN_BY_AGENTS, *(name for names in gen.contributions(GUARDED).values() for name in names)]
+    for path in dict.fromkeys([*repository.guarded, *(os.path.join(workspace, name) for name in names)]):
+        yield Path(path)
+        if os.path.islink(path) or os.path.islink(os.path.dirname(path)):
+            yield Path(os.path.realpath(path))
 
 
 def _packaged(sources: Iterable[Path]) -> Iterable[Path]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Literal, Protocol
@@ -31,6 +32,11 @@ MODES: tuple[Mode, ...] = ("read-only", "workspace-write", "danger-full-access")
 DOTENV_REMEDY = "The user can open the project's .env to tools with `projectEnv: false` on row `credentials`."
 
 
+def within(path: str | Path, roots: Iterable[str | Path]) -> bool:
+    """Whether *path* is one of *roots* or below one. It compares text, at a fraction of `is_relative_to`'s cost."""
+    return f"{path}{os.sep}".startswith(tuple(f"{root}".rstrip(os.sep) + os.sep for root in roots))
+
+
 class SandboxError(Exception):
     """The policy forbids it, or the sandbox could not start. Nothing was done; the text says why."""
 
@@ -51,7 +57,7 @@ class Policy:
     hidden: tuple[Path, ...] = ()
     """Files that hold secrets: not readable."""
     scratch: Path | None = None
-    """The writable folder that commands get as `$TMPDIR`."""
+    """The writable folder that commands get as `$TMPDIR`. In `read-only` it is all that they can write."""
     _: KW_ONLY
     guarded: tuple[Path, ...] = ()
     """What later runs outside the sandbox, such as Git's hooks: not writable unless the user opens that very path."""
@@ -69,7 +75,7 @@ class Policy:
         except (OSError, RuntimeError, ValueError) as error:
             raise SandboxError(f"{str(path)!r} is not a usable path: {error}") from None
         memory = real.parts[1:2] == ("proc",) and real.name in ("environ", "mem", "kcore")
-        if memory or any(real.is_relative_to(secret) for secret in self.hidden):
+        if memory or within(real, self.hidden):
             remedy = f" {DOTENV_REMEDY}" if real.name == ".env" and real not in self.stated else ""
             raise SandboxError(f"{path} holds credentials, which tools cannot read or write.{remedy}")
         return real
@@ -77,14 +83,20 @@ class Policy:
     def for_writing(self, path: Path) -> Path:
         """*path* with links and `..` resolved. Raises `SandboxError` if it may not be written."""
         real = self.for_reading(path)
-        if any(real.is_relative_to(own) for own in self.protected):
+        if within(real, self.protected):
+            if within(real, self.stated):
+                raise SandboxError(f"{path} is in `protectedPaths`, so tools cannot change it.")
             raise SandboxError(f"{path} is part of the running harness, which tools cannot change.")
-        if guard := next((guard for guard in self.guarded if real.is_relative_to(guard)), None):
+        if guard := next((guard for guard in self.guarded if within(real, [guard])), None):
             raise _refusal(f"The sandbox keeps {path} read-only, since it is later run or obeyed outside it.", guard)
-        if self.mode != "danger-full-access" and not any(real.is_relative_to(r) for r in self.writable):
-            folder = real if real.is_dir() else real.parent
-            raise _refusal(f"The {self.mode} sandbox does not allow writing to {path}.", folder)
+        if self.mode != "danger-full-access" and not within(real, self.writable):
+            raise _refusal(f"The {self.mode} sandbox does not allow writing to {path}.", _folder_for(real))
         return real
+
+
+def _folder_for(path: Path) -> Path:
+    """The narrowest folder that holds *path*, or would."""
+    return path if os.path.isdir(path) else path.parent
 
 
 def _refusal(text: str, needs: Path) -> SandboxError:
@@ -131,10 +143,15 @@ class Terminals(Protocol):
         """Like `Sandbox.spawn`, with a new terminal as the program's input, output and controlling terminal."""
 
 
+def _check_paths(value: object) -> None:
+    if not (isinstance(value, list | tuple) and all(isinstance(path, str) for path in value)):
+        raise TypeError('it takes a list of paths within a project, such as [".mcp.json"]')
+
+
 POLICY = Service[Policies]("sandbox-policy")
 SANDBOX = Service[Sandbox]("sandbox")
 TERMINALS = Service[Terminals]("sandbox-terminals")
-GUARDED = Point[Sequence[str]]("sandbox/guarded")
+GUARDED = Point[Sequence[str]]("sandbox/guarded", check=_check_paths)
 """Paths within any project that a row later runs or obeys outside the sandbox, such as `.mcp.json`."""
 APPROVE_RELOAD = Event[()]("sandbox/approve-reload")
 """Emit it when the user accepts what commands wrote to the harness's own files. The next reload goes ahead."""

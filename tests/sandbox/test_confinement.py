@@ -190,7 +190,7 @@ def fake_bwrap(folder, body, monkeypatch):
 )
 async def test_a_sandbox_that_will_not_start_runs_nothing(workspace, tmp_path, monkeypatch, body, cause):
     fake_bwrap(tmp_path / "bin", body, monkeypatch)
-    async with guards("auto", [{"id": "sandbox", "config": {"probeTimeoutMs": 1000}}]) as tree:
+    async with guards("bubblewrap", [{"id": "sandbox", "config": {"probeTimeoutMs": 1000}}]) as tree:
         with pytest.raises(SandboxError, match=f"sandbox failed to start.*not run.*{cause}.*backend: landlock"):
             await run(tree, "touch made.txt", workspace)
     assert not (workspace / "made.txt").exists()
