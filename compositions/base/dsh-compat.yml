@@ -10,6 +10,7 @@
     names:
       agent-default-model: agent-default-model
       agent-instructions: agent-instructions
+      attachment-local: attachment-local
       bash-sandbox: bash-sandbox
       compaction-basic: compaction-basic
       credentials-local: credentials
@@ -18,19 +19,23 @@
       mcp-client: mcp-client
       permission-presets: permission-presets
       plan-mode: plan-mode
+      repeat-tool-reminder: repeat-tool-reminder
       sandbox-local: sandbox-local
       sandbox-policy: sandbox-policy
       session-persistence-jsonl: session-persistence-jsonl
       skill-filesystem: skill-filesystem
       tool-ask-user: tool-ask-user
       tool-bash: tool-bash
+      tool-bash-persistent: tool-bash-persistent
       tool-fs: tool-fs
       tool-fs-search: tool-fs-search
       tool-jobs: tool-jobs
       tool-skill: tool-skill
       tool-subagent: tool-subagent
+      tool-terminal: tool-terminal
       tool-todo: tool-todo
       tool-web: tool-web
+      tool-working-directory: tool-working-directory
       user-approval: user-approval
       web-search-deepseek: web-search-deepseek
 
@@ -47,8 +52,8 @@
 
     absent: [
       # The runtime's own plumbing
-      agent, agent-preset*, agent-tool-presentation, api-*, attachment-local, authorization, command-compact,
-      command-feedback, commands, config-editor, cordis-*, filesystem, fs-observation-policy, hmr, otel, persona,
+      agent, agent-preset*, agent-tool-presentation, api-*, authorization, command-compact,
+      command-feedback, config-editor, cordis-*, filesystem, fs-observation-policy, hmr, otel, persona,
       plugin-*, preset-*, remote-access, session, session-checkpoint-policy, session-projection*,
       session-query-sqlite, sessions, settings, shell-env, spill-local, storage*, timeout-policy, timer,
       token-meter, typert*,
@@ -56,11 +61,13 @@
       deepseek-account, deepseek-llm-api-extensions, desktop-product-telemetry, llm-deepseek-account,
       product-analytics, session-log-*, session-telemetry-otel, web-deepseek-api,
       # Tools and agent features
-      command-goal, goal*, image-offload, persistent-*, ptc-runtime, pty, pwsh-sandbox, repeat-tool-reminder,
+      command-goal, goal*, image-offload, persistent-*, ptc-runtime, pty, pwsh-sandbox,
       schedule, session-title-llm, skill-office, subagent-fork-in-process, subagent-model-selection-settings,
-      terminal*, time-context, tool-bash-persistent, tool-cordis, tool-goal, tool-plugin-manager, tool-present,
+      terminal*, time-context, tool-cordis, tool-goal, tool-plugin-manager, tool-present,
       tool-pwsh*, tool-result-pruner, tool-schedule, tool-subagent-control*, tool-subagent-fork,
-      tool-subagent-list-agents, tool-workflow, tool-working-directory, workflow-ptc, working-directory,
+      tool-subagent-list-agents, tool-workflow, workflow-ptc,
+      # Rows that the patches `persistent-bash` and `working-directory` add
+      tool-bash-persistent, tool-working-directory, working-directory,
       # Front ends
       account-controller, acp, acp-app-startup, client-*, connection, directory-picker, file-reference-local,
       file-upload, harness-dev-context, headless-runner, headless-startup, host-*, job-controller, locale,
@@ -116,7 +123,6 @@
       tool-web: [
         fetch, fetchMaxOutputChars, fetchTimeoutMs, search, searchMaxQueries, searchMaxResults, searchTimeoutMs,
       ]
-      tools: [maxParallelSubCalls, mode]
 
     restrictions:
       hooks-claude-code: &hooks Move the hooks to a `hooks-shell` row, or disable this one.

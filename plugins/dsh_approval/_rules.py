@@ -46,16 +46,23 @@ def names(rule: Rule, tool: str) -> bool:
     return _glob(tool, rule.tool.lower(), fold=True)
 
 
+def _restricts(rule: Rule, tool: str) -> bool:
+    """A terminal is another way to run commands, so what holds `bash` back holds it back too."""
+    return names(rule, tool) or (tool in ("terminal_open", "terminal_send") and names(rule, "bash"))
+
+
 class Rules:
-    def __init__(self, *lists: Sequence[str]) -> None:
-        self._lists = [[parse(text) for text in texts] for texts in lists]
+    def __init__(self, allow: Sequence[str], ask: Sequence[str], deny: Sequence[str]) -> None:
+        self._allow, self._ask, self._deny = (list(map(parse, texts)) for texts in (allow, ask, deny))
 
     def always_denies(self, tool: str) -> bool:
-        return any(rule.pattern in ("", "*") and names(rule, tool) for rule in self._lists[-1])
+        return any(rule.pattern in ("", "*") and _restricts(rule, tool) for rule in self._deny)
 
     def judge(self, request: ApprovalRequest, cwd: Path) -> Verdict:
         """The verdict and its reason. Deny comes first, then ask with a pattern, then allow, then plain ask."""
-        allow, ask, deny = ([rule for rule in rules if names(rule, request.tool)] for rules in self._lists)
+        allow = [rule for rule in self._allow if names(rule, request.tool)]
+        ask = [rule for rule in self._ask if _restricts(rule, request.tool)]
+        deny = [rule for rule in self._deny if _restricts(rule, request.tool)]
         if not (allow or ask or deny):
             return "allow", ""
         subject = _subject(request, cwd)
@@ -82,7 +89,7 @@ class Rules:
 
 
 def is_command(request: ApprovalRequest) -> bool:
-    return request.tool == "bash" or request.subject == request.arguments.get("command")
+    return request.tool in ("bash", "terminal_send") or request.subject == request.arguments.get("command")
 
 
 def real_path(request: ApprovalRequest, cwd: Path) -> Path | None:

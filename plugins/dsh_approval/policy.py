@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel
 
 from dsh_agent.seam import AGENT_STATE, PROMPT
-from dsh_core import Context, Generation, optional, plugin
+from dsh_core import CHECKS, Context, Finding, Generation, Restriction, optional, plugin
 from dsh_llm.seam import Json, ToolSpec
 from dsh_sandbox.seam import POLICY
 from dsh_sessions.seam import EventType, Fold, Session
-from dsh_tools.seam import OFFER, Caller
+from dsh_tools.seam import OFFER, Caller, unknown_tool
 
 from . import _grants
-from ._rules import Rules, checked
+from ._rules import Rules, checked, parse
 from .seam import APPROVAL, PRESET, Answerer, ApprovalRequest, Decision, Denial, Preset
 
 _Rules = tuple[Annotated[str, AfterValidator(checked)], ...]
@@ -34,8 +35,8 @@ def _remember(grants: list[Json], decision: Json) -> None:
 class Config(BaseModel):
     policy: Literal["ask", "never"] | None = None
     allow: _Rules = ()
-    ask: _Rules = ()
-    deny: _Rules = ()
+    ask: Annotated[_Rules, Restriction()] = ()
+    deny: Annotated[_Rules, Restriction()] = ()
 
 
 class Approvals:
@@ -133,6 +134,13 @@ def _tell_user(text: str) -> None:
     logging.getLogger("dsh").warning("%s", text)
 
 
+def _unknown_tools(config: Config, gen: Generation) -> Iterator[Finding]:
+    for key, rules in (("allow", config.allow), ("ask", config.ask), ("deny", config.deny)):
+        for index, text in enumerate(rules):
+            if problem := unknown_tool(gen, parse(text).tool):
+                yield Finding(problem, path=(key, index))
+
+
 @plugin(provides=[APPROVAL], inject=[optional(PRESET)], config=Config)
 def approval(ctx: Context, config: Config) -> None:
     """Decide whether each tool call may run."""
@@ -140,5 +148,6 @@ def approval(ctx: Context, config: Config) -> None:
     approvals = Approvals(ctx.id, never, Rules(config.allow, config.ask, config.deny))
     ctx.provide(APPROVAL, approvals)
     ctx.contribute(PROMPT, "approval", approvals.notice)
+    ctx.contribute(CHECKS, ctx.id, partial(_unknown_tools, config))
     if config.deny:
         ctx.on(OFFER, approvals.offer)

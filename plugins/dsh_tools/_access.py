@@ -51,7 +51,13 @@ def wished_for(call: Invocation) -> Wish:
 
 
 def _folder_wish(call: Invocation, folder: Path) -> Wish:
-    policy = call.policy()
+    policy, written = call.policy(), call.arguments.get("file_path")
+    if (
+        isinstance(written, str)
+        and folder == Path(os.path.realpath(call.path(written)))
+        and folder not in policy.guarded
+    ):
+        folder = folder.parent  # it named the file, which is replaced by way of its folder
     try:
         policy.for_writing(folder)
     except SandboxError as error:

@@ -11,7 +11,7 @@ from dsh_core import Flag, Service
 from dsh_sandbox.seam import Process
 
 from ._output import Capture
-from .seam import Invocation
+from .seam import Invocation, without_escapes
 
 _LINGER_SECONDS = 0.2
 Explain = Callable[[str, bool], list[str]]
@@ -34,7 +34,7 @@ class Command:
         self._task = asyncio.create_task(self._run(process, seconds or 0))
 
     def take_output(self) -> str:
-        text = self.output.take(final=bool(self.done))
+        text = without_escapes(self.output.take(final=bool(self.done)))
         notes = self.explain(text, bool(self.exit_code)) if text else []
         return report(text, *notes) if notes else text
 
@@ -72,7 +72,7 @@ class Command:
         while data := await process.read():
             self.output.add(data)
             if self.on_output and (text := decoder.decode(data)):
-                self.on_output(text)
+                self.on_output(without_escapes(text))
             await anyio.lowlevel.checkpoint()
 
 

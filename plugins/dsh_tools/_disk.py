@@ -5,38 +5,46 @@ No link is followed on the way, so one that a running command swaps in after the
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from .seam import Invocation, ToolError
 
-_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
-
 
 def shown(call: Invocation, real: Path) -> str:
     """*real* as the model knows it: relative, if it is in the working folder."""
-    cwd = call.caller.cwd.resolve()
+    cwd = call.cwd.resolve()
     return str(real.relative_to(cwd) if real.is_relative_to(cwd) else real)
 
 
-def path_subject(call: Invocation) -> str:
-    """The path as written, which rules also resolve. A user asked to widen the sandbox sees where it really leads."""
+def path_subject(locate: Callable[[Invocation, str], Path], call: Invocation) -> str:
+    """The path as written, which rules also resolve; or, if the tool will not take it so, the one that it will use.
+
+    A user who is asked to widen the sandbox sees where it really leads.
+    """
     written: str = call.arguments.get("file_path") or call.arguments.get("path") or "."
+    path = locate(call, written)
     if call.arguments.get("sandbox_permissions"):
-        return shown(call, Path(os.path.realpath(call.path(written))))
-    return written
+        path = Path(os.path.realpath(path))
+    elif path == call.caller.cwd / written:
+        return written
+    cwd = call.caller.cwd.resolve()
+    return str(path.relative_to(cwd) if path.is_relative_to(cwd) else path)
 
 
 @contextmanager
 def _folder_of(real: Path, create: bool = False) -> Iterator[int]:
-    folder = os.open(real.anchor, _FOLDER)
+    if os.name != "posix":
+        raise ToolError("The file tools need Linux or macOS. On Windows, run dsh in WSL.")
+    flags = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+    folder = os.open(real.anchor, flags)
     try:
         for name in real.parent.parts[1:]:
             if create and not os.access(name, os.F_OK, dir_fd=folder):
                 os.mkdir(name, dir_fd=folder)
-            folder, above = os.open(name, _FOLDER, dir_fd=folder), folder
+            folder, above = os.open(name, flags, dir_fd=folder), folder
             os.close(above)
         yield folder
     except OSError as error:

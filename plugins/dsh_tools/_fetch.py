@@ -1,12 +1,13 @@
 """One GET that reaches only public addresses, and those that the user has allowed."""
 
-import socket
 from collections.abc import Sequence
+from email.message import Message
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 
-import aiohttp
 import anyio
 from yarl import URL
+
+from dsh_wire.seam import Http, Response, WireError
 
 from ._html import to_text
 from .seam import ToolError
@@ -43,27 +44,23 @@ def parse(text: str, base: URL | None = None) -> URL:
 async def fetch(text: str, allowed: Networks, limit: int) -> tuple[str, str]:
     """The final URL and its text. A redirect to another site is handed back, for approval rules to see."""
 
-    def checked_socket(info: aiohttp.AddrInfoType) -> socket.socket:
-        # Every connection starts here, with the very address that it will use: no second look-up can differ.
-        family, kind, protocol, _, (address, *_) = info
-        if not reachable(str(address), allowed):
-            refused.append(str(address))
-            raise PermissionError
-        return socket.socket(family, kind, protocol)
+    def allow(address: str) -> bool:
+        if not reachable(address, allowed):
+            refused.append(address)
+        return address not in refused
 
     url, refused = parse(text), list[str]()
-    connector = aiohttp.TCPConnector(socket_factory=checked_socket)
     try:
-        async with aiohttp.ClientSession(connector=connector, headers={"User-Agent": "dsh"}) as http:
+        async with Http(allow=allow) as http:
             for _ in range(_MAX_REDIRECTS + 1):
-                async with http.get(url, allow_redirects=False) as response:
-                    if response.status not in (301, 302, 303, 307, 308) or "Location" not in response.headers:
+                async with await http.request("GET", str(url), headers={"User-Agent": "dsh"}, follow=False) as response:
+                    if response.status not in (301, 302, 303, 307, 308) or "location" not in response.headers:
                         return str(url), await _text(response, limit)
-                    target = parse(response.headers["Location"], url)
+                    target = parse(response.headers["location"], url)
                 if target.origin() not in (url.origin(), url.origin().with_scheme("https")):
                     return str(url), f"This redirects to another site. To follow it, fetch {target}"
                 url = target
-    except (aiohttp.ClientError, ValueError) as error:
+    except (WireError, ValueError) as error:
         if refused:
             raise ToolError(
                 f"{url.host} is at {refused[0]}, which is not a public address. "
@@ -73,18 +70,18 @@ async def fetch(text: str, allowed: Networks, limit: int) -> tuple[str, str]:
     raise ToolError(f"{text} redirects more than {_MAX_REDIRECTS} times.")
 
 
-async def _text(response: aiohttp.ClientResponse, limit: int) -> str:
-    kind, body = response.content_type, bytearray()
-    while len(body) <= limit and (data := await response.content.read(1 << 16)):
-        body += data
-    if (b"\0" in body[:8192] and not response.charset) or kind.startswith(("audio/", "video/", "application/pdf")):
+async def _text(response: Response, limit: int) -> str:
+    header = Message()
+    header["content-type"] = response.headers.get("content-type", "")
+    kind, charset, body = response.content_type, header.get_content_charset(), await response.read(limit + 1)
+    if (b"\0" in body[:8192] and not charset) or kind.startswith(("audio/", "video/", "application/pdf")):
         raise ToolError(f"{response.url} is {kind}, not text (HTTP {response.status}).")
     try:
-        text = body[:limit].decode(response.charset or "utf-8", "replace").removeprefix("\ufeff")
+        text = body[:limit].decode(charset or "utf-8", "replace").removeprefix("\ufeff")
     except LookupError:
-        raise ToolError(f"{response.url} names an unknown character set, {response.charset!r}.") from None
+        raise ToolError(f"{response.url} names an unknown character set, {charset!r}.") from None
     if "html" in kind:
-        text = await anyio.to_thread.run_sync(to_text, text, str(response.url), abandon_on_cancel=True)
+        text = await anyio.to_thread.run_sync(to_text, text, response.url, abandon_on_cancel=True)
     if response.status >= 400:
         raise ToolError(f"{response.url} answered HTTP {response.status}.\n{text[:1000]}".rstrip())
     return text + (f"\n[cut at {limit} bytes]" if len(body) > limit else "")

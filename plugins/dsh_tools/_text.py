@@ -1,16 +1,20 @@
 """Changing a file's text while leaving its line ends as they were. Models see and write only `\\n`."""
 
+import codecs
 import re
+from contextlib import suppress
 
+from ._diff import changes, lines_of
 from .seam import ToolError
 
-_CONTEXT = 3
-_MAX_DIFF_LINES = _MAX_DIFF_COLUMNS = 2000
-
-
-def lines_of(text: str) -> list[str]:
-    """Lines with their ends. `str.splitlines` would also split at form feeds and U+2028."""
-    return re.findall(r"[^\n]*\n|[^\n]+", text)
+_NOT_UTF8 = "[\udc80-\udcff]"
+# As Python and Ruby, XML, HTML and CSS have it, each where that language looks for it.
+_DECLARATION = (
+    r"""(?i)\A(?:.*\n)?[ \t]*#.*?coding[:=][ \t]*([-\w.]+)"""
+    r"""|\A<\?xml[^>]*encoding=["']([-\w.]+)"""
+    r"""|\A\s*<(?s:.*?)<meta[^>]*charset=["']?([-\w.]+)"""
+    r"""|\A@charset "([-\w.]+)"""
+)
 
 
 def unix(text: str) -> str:
@@ -28,14 +32,29 @@ def restyle(old: str, new: str, end: str) -> str:
     new = unix(new)
     if old.count("\r\n") in (0, old.count("\n")):
         return new.replace("\n", end)
-    from difflib import SequenceMatcher
-
     before, after = lines_of(old), lines_of(new)
-    for _, i, i_end, j, j_end in SequenceMatcher(None, lines_of(unix(old)), after[:]).get_opcodes():
-        for step in range(j_end - j):
-            model = before[max(0, min(i + step, i_end - 1))]
-            after[j + step] = after[j + step].replace("\n", line_end(model) if model.endswith("\n") else end)
-    return "".join(after)
+    styled, at = [], 0
+    for change in changes(lines_of(unix(old)), after):
+        styled += before[at : change.start]
+        for step, line in enumerate(after[change.new_start : change.new_end]):
+            model = before[max(0, min(change.start + step, change.end - 1))]
+            styled.append(line.replace("\n", line_end(model) if model.endswith("\n") else end))
+        at = change.end
+    return "".join([*styled, *before[at:]])
+
+
+def check_encoding(name: object, old: str, added: str, new: str) -> None:
+    """Raises `ToolError` if writing *added*, which is done in UTF-8, would mix or convert a file's encoding."""
+    if added.isascii():
+        return
+    way_on = "Keep to ASCII, or change the file with bash in its own encoding."
+    if re.search(_NOT_UTF8, old):
+        raise ToolError(f"{name} is not UTF-8, so text that is not ASCII would mix or convert encodings. {way_on}")
+    if declaration := re.search(_DECLARATION, new[:1024]):
+        declared = declaration[declaration.lastindex or 0]
+        with suppress(LookupError):
+            if not codecs.lookup(declared).name.startswith("utf-8") and old.isascii():
+                raise ToolError(f"{name} declares the encoding {declared}, and this would write UTF-8. {way_on}")
 
 
 def substitute(text: str, old: str, new: str, every: bool) -> tuple[str, int]:
@@ -51,31 +70,16 @@ def substitute(text: str, old: str, new: str, every: bool) -> tuple[str, int]:
         raise ToolError(
             f"old_string occurs more than once, first on lines {one} and {two}. Add context, or set replace_all."
         )
-    several = "\n" in new
-    return pattern.subn(lambda m: restyle(m[0], new, line_end(text, m.start())) if several else new, text)
+    if "\r\n" not in text or "\n" not in new:
+        replacement = unix(new) if "\n" in new else new
+        return pattern.subn(lambda _: replacement, text)
+    line_stop, end = -1, "\n"
 
+    def styled(match: re.Match[str]) -> str:
+        nonlocal line_stop, end
+        if match.start() > line_stop:  # looked up once for each line, however many matches it holds
+            found = text.find("\n", match.start())
+            line_stop, end = found if found >= 0 else len(text), line_end(text, match.start())
+        return restyle(match[0], new, end)
 
-def diff(path: str, old: str | None, new: str) -> str:
-    """A unified diff. The lines that both share at either end are set aside first, which keeps it quick."""
-    from difflib import unified_diff
-
-    a, b = lines_of(unix(old or "")), lines_of(unix(new))
-    start = max(0, _shared(a, b) - _CONTEXT)
-    end = max(0, _shared(a[start:][::-1], b[start:][::-1]) - 2 * _CONTEXT)
-    a, b = a[start : len(a) - end], b[start : len(b) - end]
-    names = ("/dev/null" if old is None else f"a/{path}", f"b/{path}")
-    if len(a) + len(b) > 10 * _MAX_DIFF_LINES:
-        return f"Files {names[0]} and {names[1]} differ\n"
-    lines = []
-    for line in unified_diff(a, b, *names, n=_CONTEXT):
-        if line.startswith("@@"):
-            line = re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start), line)
-        elif len(line) > _MAX_DIFF_COLUMNS:
-            line = f"{line[:_MAX_DIFF_COLUMNS]}…\n"
-        lines.append(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
-    more = len(lines) - _MAX_DIFF_LINES
-    return "".join(lines[:_MAX_DIFF_LINES]) + (f"\\ {more} more lines\n" if more > 0 else "")
-
-
-def _shared(a: list[str], b: list[str]) -> int:
-    return next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+    return pattern.subn(styled, text)

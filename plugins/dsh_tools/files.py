@@ -1,110 +1,197 @@
 """The `read`, `read_image`, `write` and `edit` tools."""
 
-import base64
 import io
 import os
-import re
 import threading
 from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated, BinaryIO, NamedTuple
+from weakref import WeakValueDictionary
 
 from dsh_core import Context, plugin
-from dsh_llm.seam import Image, Text
+from dsh_llm.seam import Text
+from dsh_sandbox.seam import SandboxError
 
+from . import _seen, images
+from ._diff import unified
 from ._disk import open_regular, path_subject, replace_file, shown
+from ._names import hint, located, located_to_read
 from ._output import room
-from ._text import diff, line_end, restyle, substitute
-from .seam import Invocation, ToolError, ToolResult, add_tool
+from ._text import check_encoding, line_end, restyle, substitute
+from .seam import IMAGES, Invocation, ToolError, ToolResult, add_tool, in_thread
 
 _MAX_EDIT_BYTES = 16 << 20
-_MAX_IMAGE_BYTES = 3_750_000  # 5 MB in base64, the most that every provider takes
 _MAX_COLUMNS = 2000
-_IMAGES = {"png": rb"\x89PNG\r\n\x1a\n", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8[79]a", "webp": rb"(?s)RIFF....WEBP"}
-_changing = threading.Lock()  # agents run side by side, and one must not write between another's check and write
+# Agents run side by side, and one must not write a file between another's check of it and its write.
+_locks: "WeakValueDictionary[Path, threading.Lock]" = WeakValueDictionary()
+
+
+class _Page(NamedTuple):
+    lines: list[str]
+    more: bool
+
+
+class _Existing(NamedTuple):
+    bom: bytes
+    text: str
+    """Bytes that are not UTF-8 are escaped, so as to be written back."""
+    stale: bool
+    """Whether it has changed since the agent last saw it."""
 
 
 @plugin
 def files(ctx: Context) -> None:
     """The `read`, `read_image`, `write` and `edit` tools."""
-    for reader in (read, read_image):
-        add_tool(ctx, reader, kind="read", parallel=True, subject=path_subject)
+    reads, changes = partial(path_subject, located_to_read), partial(path_subject, located)
+    page = "{path: str, text: str, total_lines: int | None, next_offset: int | None}"
+    add_tool(ctx, read, kind="read", parallel=True, subject=reads, returns=page)
+    add_tool(ctx, read_image, kind="read", parallel=True, subject=reads)
     for writer in (write, edit):
-        add_tool(ctx, writer, kind="edit", subject=path_subject, escalates=True)
+        add_tool(ctx, writer, kind="edit", subject=changes, escalates=True, returns="{path: str, diff: str}")
 
 
-def read(call: Invocation, file_path: str, offset: Annotated[int, "First line"] = 1, limit: int = 2000) -> ToolResult:
+async def read(
+    call: Invocation,
+    file_path: Annotated[str, "Best relative to the working folder"],
+    offset: Annotated[int, "First line; only for long files"] = 1,
+    limit: Annotated[int, "Only for long files"] = 2000,
+) -> ToolResult:
     """Read a text file, as numbered lines."""
     if offset < 0 or limit < 1:
         raise ToolError("offset and limit count lines from 1.")
-    real = call.policy().for_reading(call.path(file_path))
-    with open_regular(real) as file:
-        data = file.read(_MAX_EDIT_BYTES + 1) if os.fstat(file.fileno()).st_size <= _MAX_EDIT_BYTES else None
-        page = _page(file if data is None else io.BytesIO(data), real, max(offset, 1), limit, call)
-    if data is not None:
-        _seen(call)[real] = hash(data)
-    text = f"<path>{real}</path>\n<type>file</type>\n<content>\n{page}\n</content>"
-    return ToolResult.of(text, {"path": shown(call, real)})
+    offset, real = max(offset, 1), call.policy().for_reading(located_to_read(call, file_path))
+
+    def load() -> tuple[_Page, str | None, int | None]:
+        with _hinting(call, real), open_regular(real) as file:
+            if os.fstat(file.fileno()).st_size > _MAX_EDIT_BYTES:
+                return _page(file, real, offset, limit, call), None, None
+            data = file.read(_MAX_EDIT_BYTES + 1)
+        total = data.count(b"\n") + (0 if data.endswith(b"\n") or data in (b"", BOM_UTF8) else 1)
+        return _page(io.BytesIO(data), real, offset, limit, call), _seen.digest(data), total
+
+    page, digest, total = await in_thread(call.gen, load)
+    body = "\n".join(f"{number}: {line}" for number, line in enumerate(page.lines, offset)) or "(empty file)"
+    next_offset = offset + len(page.lines) if page.more else None
+    if next_offset:
+        body += f"\n\n(More follows{f', {total} lines in all' if total else ''}. Continue with offset={next_offset}.)"
+    path = shown(call, real)
+    meta = {"path": path, "seen": _seen.note_read(call.caller, real, digest)} if digest else {"path": path}
+    text = "".join(f"{line}\n" for line in page.lines)
+    value = {"path": path, "text": text, "total_lines": total, "next_offset": next_offset}
+    return ToolResult.of(f"<path>{real}</path>\n<type>file</type>\n<content>\n{body}\n</content>", meta, value=value)
 
 
 def read_image(call: Invocation, file_path: str) -> ToolResult:
     """Look at a PNG, JPEG, GIF or WebP file."""
-    real = call.policy().for_reading(call.path(file_path))
-    with open_regular(real) as file:
-        data = file.read(_MAX_IMAGE_BYTES + 1)
-    kind = _image_kind(data)
-    if not kind:
-        raise ToolError(f"{real} is not a PNG, JPEG, GIF or WebP image.")
-    if len(data) > _MAX_IMAGE_BYTES:
-        raise ToolError(f"{real} is over {_MAX_IMAGE_BYTES} bytes. Make a smaller copy, and read that.")
-    image = Image(f"image/{kind}", base64.b64encode(data).decode())
+    real = call.policy().for_reading(located_to_read(call, file_path))
+    scaler = call.gen.get(IMAGES) or images.Scaler(images.Config.model_validate({}))
+    with _hinting(call, real), open_regular(real) as file:
+        image = scaler.fit(file.read(scaler.max_bytes + 1), str(real))
     return ToolResult((Text(f"<path>{real}</path>\n<type>image</type>"), image), meta={"path": shown(call, real)})
 
 
-def write(call: Invocation, file_path: str, content: str) -> ToolResult:
+async def write(call: Invocation, file_path: str, content: str) -> ToolResult:
     """Create a file, or replace one that you have read."""
-    real = call.policy().for_writing(call.path(file_path))
-    with _changing:
-        if not real.exists():
-            return _save(call, real, b"", None, content, "Created {}.")
-        bom, old = _load(call, real)
-        if old and real not in _seen(call):
+    real = _to_change(call, file_path)
+    seen = _seen.last_seen(call.caller, real)
+
+    def replacement(old: _Existing | None) -> tuple[str, str]:
+        if old is None:
+            check_encoding(real, "", content, content)
+            return content, "Created {}."
+        if old.stale:
+            raise _stale(real)
+        if old.text and not seen:
             raise ToolError(f"{real} exists, and you have not read it. Read it before you replace it.")
-        if "\ufffd" in content and re.search("[\udc80-\udcff]", old):
-            raise ToolError(f"{real} has bytes that are not UTF-8, which this would lose. Use edit, which keeps them.")
-        content = content.removeprefix("\ufeff") if bom else content
-        new = restyle(old, content, line_end(old)) if "\n" in old else content
-        return _save(call, real, bom, old, new, "Replaced {}.")
+        check_encoding(real, old.text, content, content)
+        new = content.removeprefix("\ufeff") if old.bom else content
+        return restyle(old.text, new, line_end(old.text)) if "\n" in old.text else new, "Replaced {}."
+
+    return await _change(call, real, seen, replacement)
 
 
-def edit(call: Invocation, file_path: str, old_string: str, new_string: str, replace_all: bool = False) -> ToolResult:
+async def edit(
+    call: Invocation, file_path: str, old_string: str, new_string: str, replace_all: bool = False
+) -> ToolResult:
     """Replace exact text in a file. old_string must occur once, unless replace_all."""
     if not old_string or old_string == new_string:
         raise ToolError("old_string must not be empty, or the same as new_string. To make a file, use write.")
-    real = call.policy().for_writing(call.path(file_path))
-    with _changing:
-        bom, old = _load(call, real)
-        new, count = substitute(old, old_string, new_string, replace_all)
-        return _save(call, real, bom, old, new, "Edited {}" + (f" in {count} places." if count > 1 else "."))
+    real = _to_change(call, file_path)
+
+    def replacement(old: _Existing | None) -> tuple[str, str]:
+        if old is None:
+            raise ToolError(f"{real}: No such file or directory.{hint(call, real)}")
+        try:
+            new, count = substitute(old.text, old_string, new_string, replace_all)
+        except ToolError as error:
+            raise (_stale(real) if old.stale else error) from None
+        if old.stale and count > 1:  # one match is the text that the model saw; of several, some may be new
+            raise _stale(real)
+        added = "".join(set(new_string) - set(old_string))
+        check_encoding(real, old.text, added, new)
+        if old.stale:
+            return new, "Edited {}. Other parts of it have changed since you read it."
+        return new, "Edited {}" + (f" in {count} places." if count > 1 else ".")
+
+    return await _change(call, real, _seen.last_seen(call.caller, real), replacement)
 
 
-def _seen(call: Invocation) -> dict[Path, int]:
-    """A hash of each file as this agent last read or wrote it."""
-    seen: dict[Path, int] = call.caller.state.setdefault("tool-fs", {})
-    return seen
+def _to_change(call: Invocation, written: str) -> Path:
+    path = located(call, written)
+    try:
+        return call.policy().for_writing(path)
+    except SandboxError as error:
+        if error.needs and not os.path.lexists(path) and (meant := hint(call, path)):
+            error.args = (f"{error}{meant}",)
+        raise
 
 
-def _image_kind(head: bytes) -> str | None:
-    return next((kind for kind, magic in _IMAGES.items() if re.match(magic, head)), None)
+async def _change(
+    call: Invocation, real: Path, seen: str | None, replacement: Callable[[_Existing | None], tuple[str, str]]
+) -> ToolResult:
+    """Replace a file. *replacement* gives the new text, and the message with `{}` for the path."""
+    lock, path = _locks.setdefault(real, threading.Lock()), shown(call, real)
+
+    def work() -> tuple[str, str, str | None]:
+        with lock:
+            old = _load(real, seen) if os.path.lexists(real) else None
+            new, message = replacement(old)
+            data = (old.bom if old else b"") + new.encode(errors="surrogateescape")
+            if call.caller.cancel:
+                raise ToolError("Cancelled.")
+            replace_file(real, data)
+        knows_all_of_it = not (old and old.stale)
+        return message, unified(path, old.text if old else None, new), _seen.digest(data) if knows_all_of_it else None
+
+    message, diff, digest = await in_thread(call.gen, work)
+    if digest:
+        _seen.note_written(call.caller, real, digest)
+    meta = {"path": path, "diff": diff}
+    return ToolResult.of(message.format(path), meta, value=meta)
+
+
+def _stale(real: Path) -> ToolError:
+    return ToolError(f"{real} has changed since you read it. Read it again first.")
+
+
+@contextmanager
+def _hinting(call: Invocation, real: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise ToolError(f"{real}: {error.strerror}.{hint(call, real)}") from None
 
 
 def _refuse_binary(head: bytes, real: Path) -> None:
     if b"\0" in head[:8192]:
-        advice = "Use read_image." if _image_kind(head) else "Inspect or convert it with bash."
+        advice = "Use read_image." if images.kind_of(head) else "Inspect or convert it with bash."
         raise ToolError(f"{real} is binary, or text in UTF-16. {advice}")
 
 
-def _page(file: BinaryIO, real: Path, offset: int, limit: int, call: Invocation) -> str:
+def _page(file: BinaryIO, real: Path, offset: int, limit: int, call: Invocation) -> _Page:
     head = file.read(8192)
     _refuse_binary(head, real)
     file.seek(len(BOM_UTF8) if head.startswith(BOM_UTF8) else 0)
@@ -121,32 +208,20 @@ def _page(file: BinaryIO, real: Path, offset: int, limit: int, call: Invocation)
         text = line.decode(errors="replace").removesuffix("\n").removesuffix("\r")
         if len(text) > _MAX_COLUMNS:
             text = f"{text[:_MAX_COLUMNS]} [cut; the line has {size} bytes]"
-        row = f"{number}: {text}"
-        space -= len(row.encode()) + 1
+        space -= len(f"{number}: {text}\n".encode())
         if len(rows) == limit or (rows and space < 0):
-            return "\n".join([*rows, f"\n(More follows. Continue with offset={number}.)"])
-        rows.append(row)
+            return _Page(rows, more=True)
+        rows.append(text)
     if number and not rows:
         raise ToolError(f"offset {offset} is past the end: {real} has {number} lines.")
-    return "\n".join(rows) or "(empty file)"
+    return _Page(rows, more=False)
 
 
-def _load(call: Invocation, real: Path) -> tuple[bytes, str]:
-    """A file's byte-order mark and text. Bytes that are not UTF-8 are escaped, so as to be written back."""
+def _load(real: Path, seen: str | None) -> _Existing:
     with open_regular(real) as file:
         data = file.read(_MAX_EDIT_BYTES + 1)
     if len(data) > _MAX_EDIT_BYTES:
         raise ToolError(f"{real} is over {_MAX_EDIT_BYTES >> 20} MiB. Change it with bash.")
     _refuse_binary(data, real)
-    if _seen(call).get(real, hash(data)) != hash(data):
-        raise ToolError(f"{real} has changed since you read it. Read it again first.")
-    return BOM_UTF8 * data.startswith(BOM_UTF8), data.decode("utf-8-sig", "surrogateescape")
-
-
-def _save(call: Invocation, real: Path, bom: bytes, old: str | None, new: str, message: str) -> ToolResult:
-    data, path = bom + new.encode(errors="surrogateescape"), shown(call, real)
-    if call.caller.cancel:
-        raise ToolError("Cancelled.")
-    replace_file(real, data)
-    _seen(call)[real] = hash(data)
-    return ToolResult.of(message.format(path), {"path": path, "diff": diff(path, old, new)})
+    bom = BOM_UTF8 if data.startswith(BOM_UTF8) else b""
+    return _Existing(bom, data.decode("utf-8-sig", "surrogateescape"), seen not in (None, _seen.digest(data)))

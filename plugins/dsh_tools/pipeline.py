@@ -5,16 +5,19 @@ import logging
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import anyio
+from pydantic import Field
 from pydantic_core import from_json
 
 from dsh_approval.seam import APPROVAL, ApprovalRequest
-from dsh_core import Context, Generation, plugin
+from dsh_core import CHECKS, Context, Finding, Generation, Restriction, plugin
 from dsh_llm.seam import Json, Text, ToolCall
 from dsh_sandbox.seam import SandboxError
 from dsh_sessions.seam import SessionError
@@ -29,11 +32,14 @@ from .seam import (
     POST_EXECUTE,
     PRE_EXECUTE,
     TOOLS,
+    TOOLS_MODE,
     Caller,
     Invocation,
     Tool,
     ToolError,
     ToolResult,
+    ToolsMode,
+    unknown_tool,
 )
 from .seam.refusals import way_on
 
@@ -41,14 +47,24 @@ T = TypeVar("T")
 
 
 class Config(Settings):
-    hide: tuple[str, ...] = ()
+    hide: Annotated[tuple[str, ...], Restriction()] = ()
     """Tools that are neither offered nor callable, while the others of their row stay."""
+    mode: Literal["native", "ptc"] = "native"
+    max_parallel_sub_calls: int = Field(10, ge=1)
 
 
-@plugin(provides=[PIPELINE], config=Config)
+@plugin(provides=[PIPELINE, TOOLS_MODE], config=Config)
 def pipeline(ctx: Context, config: Config) -> None:
     """Runs the model's tool calls."""
-    ctx.provide(PIPELINE, _Pipeline(frozenset(config.hide)))
+
+    def check(gen: Generation) -> Iterator[Finding]:
+        for index, name in enumerate(config.hide):
+            if problem := unknown_tool(gen, name):
+                yield Finding(problem, path=("hide", index))
+
+    ctx.contribute(CHECKS, ctx.id, check)
+    ctx.provide(PIPELINE, _Pipeline(config.hide))
+    ctx.provide(TOOLS_MODE, ToolsMode(config.mode, config.max_parallel_sub_calls))
     ctx.on(OFFER, _access.drop_useless_parameters)
 
 
@@ -57,7 +73,7 @@ class _Denied(ToolError):
 
 
 class _Pipeline:
-    def __init__(self, hidden: frozenset[str]) -> None:
+    def __init__(self, hidden: tuple[str, ...]) -> None:
         self._hidden = hidden
 
     def available(self, gen: Generation, caller: Caller) -> Mapping[str, Tool]:
@@ -65,13 +81,16 @@ class _Pipeline:
         allowed = {
             name: tool
             for name, tool in of_rows.items()
-            if name not in self._hidden and (caller.tools is None or name in caller.tools)
+            if (caller.tools is None or name in caller.tools) and not (self._hidden and self._hides(name))
         }
         return {
             name: tool
             for name, tool in {**allowed, **caller.own_tools}.items()
             if tool.offered is None or tool.offered(gen, caller)
         }
+
+    def _hides(self, name: str) -> bool:
+        return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in self._hidden)
 
     async def execute(self, gen: Generation, call: ToolCall, caller: Caller) -> ToolResult:
         run = _Run(self)
@@ -163,6 +182,9 @@ class _Run:
         decision = await approval.decide(request, caller.session, caller.answerer)
         if not decision.allowed:
             raise _Denied(decision.reason or "The call was not approved.")
+        if wish.folder and not any(map(wish.folder.is_relative_to, call.policy().writable)):
+            with suppress(OSError):  # a sandbox can open only what exists
+                wish.folder.mkdir(parents=True, exist_ok=True)
         folders = (*decision.folders, wish.folder) if wish.folder else decision.folders
         return replace(call, escalation=None if decision.instead else wish.mode, folders=folders)
 

@@ -11,8 +11,9 @@ import sys
 from asyncio.subprocess import DEVNULL, PIPE
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import anyio
 
@@ -21,54 +22,93 @@ from dsh_sandbox.seam import Policy
 
 from ._child import child
 from ._disk import open_regular, path_subject, shown
-from .seam import Invocation, ToolError, add_tool
+from ._names import hint, located_to_read
+from .seam import Invocation, ToolError, ToolResult, add_tool, in_thread
 
 _MAX_FILES = 200
+_MAX_VALUES = 10_000
+"""The paths that a program gets, which cost the model nothing."""
 _MAX_LINES = 250
 _MAX_COLUMNS = 300
+_MAX_CONTEXT = 20
+_LARGE_BYTES = 1 << 20
 _SECONDS = 30
 _ARGUMENT_BYTES = 100_000
 _PYTHON = os.path.realpath(sys.executable)  # not a link in a virtual environment that a tool could change
 _LIST = "--no-config --files --null --hidden --no-ignore-global --no-messages --glob=!.git"
-_GREP = "--no-config -j1 --text --crlf --null -nH --no-heading --no-messages -M2000 --max-columns-preview -e"
+_GREP = "--no-config -j1 --text --crlf --null -nH --no-heading --no-messages -M2000 --max-columns-preview"
+
+
+class _Line(NamedTuple):
+    name: str
+    number: int
+    text: str
+    matches: bool
+    """False for a line that is only context."""
 
 
 @plugin
 def search(ctx: Context) -> None:
     """The `glob` and `grep` tools."""
-    for function in (glob, grep):
-        add_tool(ctx, function, kind="search", parallel=True, subject=path_subject)
+    subject = partial(path_subject, located_to_read)
+    paths = "{root: str, paths: list[str], truncated: bool}"
+    matches = "{matches: list[{path: str, line: int, text: str}], truncated: bool}"
+    add_tool(ctx, glob, kind="search", parallel=True, subject=subject, returns=paths)
+    add_tool(ctx, grep, kind="search", parallel=True, subject=subject, returns=matches)
 
 
-async def glob(call: Invocation, pattern: Annotated[str, "Such as *.py or src/**/*.{ts,js}"], path: str = "") -> str:
+async def glob(
+    call: Invocation, pattern: Annotated[str, "Such as *.py or src/**/*.{ts,js}"], path: str = ""
+) -> ToolResult:
     """List the files that match, newest first. Skips what .gitignore names."""
     with _time_limit():
         root, names = await _files(call, call.policy(), path, pattern)
-        names = await anyio.to_thread.run_sync(lambda: sorted(names, key=lambda name: -_modified(f"{root}/{name}")))
-    lines = [shown(call, root / name) for name in names[:_MAX_FILES]]
+        names = await in_thread(call.gen, lambda: sorted(names, key=lambda name: -_modified(f"{root}/{name}")))
+    folder = os.path.join(shown(call, root), "").removeprefix("./")
+    paths = [folder + name for name in names[:_MAX_VALUES]]
+    lines = paths[:_MAX_FILES]
     if len(names) > _MAX_FILES:
         lines.append(f"[{len(names) - _MAX_FILES} more files; narrow the pattern or path]")
-    return "\n".join(lines) or "No files found."
+    value = {"root": str(call.cwd), "paths": paths, "truncated": len(names) > len(paths)}
+    return ToolResult.of("\n".join(lines) or "No files found.", value=value)
 
 
-async def grep(call: Invocation, pattern: str, path: str = "", include: Annotated[str, "A file glob"] = "") -> str:
+async def grep(
+    call: Invocation,
+    pattern: str,
+    path: str = "",
+    include: Annotated[str, "A file glob"] = "",
+    context: Annotated[int, "Lines around"] = 0,
+) -> ToolResult:
     """Find the lines that match a regular expression. Skips what .gitignore names."""
     if "\0" in pattern or len(pattern) > 10_000:
         raise ToolError("A pattern holds at most 10000 characters, and no NUL.")
-    policy, lines = call.policy(), list[str]()
+    policy, found, truncated = call.policy(), list[_Line](), False
     labels: dict[str, str | None] = {}
     with _time_limit():
         root, names = await _files(call, policy, path, include)
-        async with aclosing(_matches(_ripgrep(policy), pattern, root, names)) as matches:
-            async for name, number, text in matches:
-                if name not in labels:
-                    labels[name] = shown(call, root / name) if _is_text(root / name) else None
-                if labels[name] and len(lines) == _MAX_LINES:
-                    lines.append(f"[stopped at {_MAX_LINES} lines; narrow the pattern, path or include]")
-                    break
-                if labels[name]:
-                    lines.append(f"{labels[name]}:{number}: {text[:_MAX_COLUMNS]}{'…' * (len(text) > _MAX_COLUMNS)}")
-    return "\n".join(lines) or "No matches."
+        # Either engine would hold a large binary file whole, as one line.
+        names = await in_thread(call.gen, lambda: [name for name in names if not _is_large_binary(root, name)])
+        context = max(0, min(context, _MAX_CONTEXT))
+        async with aclosing(_matches(_ripgrep(policy), pattern, context, root, names)) as lines:
+            async for line in lines:
+                if line.name not in labels:
+                    labels[line.name] = shown(call, root / line.name) if _is_text(root / line.name) else None
+                if label := labels[line.name]:
+                    if truncated := len(found) == _MAX_LINES:
+                        break
+                    found.append(line._replace(name=label))
+    rows = list(map(_row, found))
+    if truncated:
+        rows.append(f"[stopped at {_MAX_LINES} lines; narrow the pattern, path or include]")
+    matches = [{"path": line.name, "line": line.number, "text": line.text} for line in found if line.matches]
+    return ToolResult.of("\n".join(rows) or "No matches.", value={"matches": matches, "truncated": truncated})
+
+
+def _row(line: _Line) -> str:
+    mark = ":" if line.matches else "-"
+    text = f"{line.text[:_MAX_COLUMNS]}…" if len(line.text) > _MAX_COLUMNS else line.text
+    return f"{line.name}{mark}{line.number}{mark} {text}"
 
 
 @contextmanager
@@ -89,16 +129,17 @@ def _ripgrep(policy: Policy) -> str | None:
 
 async def _files(call: Invocation, policy: Policy, path: str, pattern: str) -> tuple[Path, list[str]]:
     """A folder, and the sorted names below it that match *pattern* and may be read."""
-    from ._walk import matcher, walk
+    from ._walk import fixed_start, matcher, walk
 
-    root = policy.for_reading(call.path(path))
+    root = policy.for_reading(located_to_read(call, path or "."))
+    pattern = pattern.removeprefix(f"{root}/")
     if pattern.startswith(("/", "../", "~/")):
         raise ToolError("A glob is relative to path. Put the folder in path, and the rest in the glob.")
     wanted = matcher(pattern or "*")
     if root.is_file():
         return root.parent, [root.name] if wanted(root.name) else []
     if not root.is_dir():
-        raise ToolError(f"{root} is not a file or folder.")
+        raise ToolError(f"{root} is not a file or folder.{hint(call, root)}")
     if any(root.is_relative_to(system) for system in ("/proc", "/sys")) or root == Path("/"):
         raise ToolError(f"{root} holds the system's live state, which cannot be searched. Name another folder.")
     scope = anyio.CancelScope()
@@ -108,20 +149,20 @@ async def _files(call: Invocation, policy: Policy, path: str, pattern: str) -> t
         async with child(argv, cwd=root, env={}, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL) as process:
             listed = iter(os.fsdecode((await process.communicate())[0]).split("\0")[:-1])
     else:
-        listed = walk(root, lambda: scope.cancel_called)
+        listed = walk(root, lambda: scope.cancel_called, fixed_start(pattern))
     hidden = tuple(f"{secret.relative_to(root)}/" for secret in policy.hidden if secret.is_relative_to(root))
     chosen = (name for name in listed if wanted(name) and not f"{name}/".startswith(hidden))
     try:
-        return root, await anyio.to_thread.run_sync(lambda: sorted(chosen), abandon_on_cancel=True)
+        return root, await in_thread(call.gen, lambda: sorted(chosen))
     finally:
         scope.cancel()
 
 
 async def _matches(
-    rg: str | None, pattern: str, root: Path, names: list[str]
-) -> AsyncGenerator[tuple[str, int, str], None]:
-    own = [_PYTHON, "-I", "-S", "-W", "ignore", str(Path(__file__).with_name("_grep.py")), pattern]
-    command = [rg, *_GREP.split(), pattern, "--"] if rg else own
+    rg: str | None, pattern: str, context: int, root: Path, names: list[str]
+) -> AsyncGenerator[_Line, None]:
+    own = [_PYTHON, "-I", "-S", "-W", "ignore", str(Path(__file__).with_name("_grep.py")), str(context), pattern]
+    command = [rg, *_GREP.split(), f"-C{context}", "--no-context-separator", "-e", pattern, "--"] if rg else own
     done = 0
     while done < len(names):
         batch, size = list[str](), 0
@@ -133,9 +174,11 @@ async def _matches(
             record = b""
             async for line in process.stdout:
                 record += line  # a file's name may hold a line end
-                if match := re.fullmatch(rb"(?s)\./([^\0]*)\0(\d+):(.*?)\r?\n", record):
+                if match := re.fullmatch(rb"(?s)\./([^\0]*)\0(\d+)([:-])(.*?)\r?\n", record):
                     record = b""
-                    yield os.fsdecode(match[1]), int(match[2]), match[3].decode(errors="replace")
+                    yield _Line(
+                        os.fsdecode(match[1]), int(match[2]), match[4].decode(errors="replace"), match[3] == b":"
+                    )
             complaint = (await process.stderr.read()).decode(errors="replace").strip()
         if not complaint:
             done += len(batch)
@@ -149,6 +192,12 @@ def _modified(path: str) -> int:
     with suppress(OSError):
         return os.lstat(path).st_mtime_ns
     return 0
+
+
+def _is_large_binary(root: Path, name: str) -> bool:
+    with suppress(OSError):
+        return os.lstat(f"{root}/{name}").st_size > _LARGE_BYTES and not _is_text(root / name)
+    return False
 
 
 def _is_text(real: Path) -> bool:

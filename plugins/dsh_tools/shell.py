@@ -18,7 +18,18 @@ from dsh_sandbox.seam import SANDBOX, SandboxError
 from ._command import SHELL, Command, report
 from ._config import Settings
 from ._output import Capture, room
-from .seam import JOBS, PIPELINE, SPILL, Invocation, Jobs, ToolError, ToolResult, add_tool, sandbox_notes
+from .seam import (
+    JOBS,
+    PIPELINE,
+    SPILL,
+    Invocation,
+    Jobs,
+    ToolError,
+    ToolResult,
+    add_tool,
+    sandbox_notes,
+    without_escapes,
+)
 
 _MAX_COMMAND_BYTES = 128_000  # Linux refuses a longer argument
 _UNATTENDED = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
@@ -81,11 +92,11 @@ def shell(ctx: Context, config: ToolConfig) -> None:
         call: Invocation,
         command: str,
         description: Annotated[str, "What it does, in a few words"] = "",
-        timeoutMs: Annotated[float | None, "Kill it after this. By default it becomes a job after 60000"] = None,
-        workdir: str = "",
-        run_in_background: Annotated[bool, "Return a job id at once; for servers"] = False,
+        timeoutMs: Annotated[float | None, "Kill it after this. Default: it becomes a job after 60000"] = None,
+        workdir: Annotated[str, "Only if not the working folder"] = "",
+        run_in_background: Annotated[bool, "Only for servers and long work"] = False,
     ) -> ToolResult:
-        """Run a command in a fresh, sandboxed bash with no input. Whatever it leaves running is killed."""
+        """Run a command, or move or delete files, in a fresh bash with no input. What it leaves running is killed."""
         if "\0" in command or len(command.encode()) > _MAX_COMMAND_BYTES:
             raise ToolError(
                 f"A command holds at most {_MAX_COMMAND_BYTES} bytes, and no NUL. Write a script and run that."
@@ -152,7 +163,7 @@ def _as_job(job_id: str, text: str, output: str = "") -> ToolResult:
 def _result(ended: Command) -> ToolResult:
     if ended.error:
         raise ended.error
-    output = ended.output.take()
+    output = without_escapes(ended.output.take())
     if ended.exit_code is None:
         stopped = ToolResult.error(f"The command was stopped. Its output so far:\n{report(output, ended.status)}")
         return replace(stopped, meta={"outcome": "cancelled"}) if ended.status == "cancelled" else stopped

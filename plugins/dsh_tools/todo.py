@@ -5,6 +5,7 @@ from typing import Literal
 from typing_extensions import TypedDict
 
 from dsh_core import Context, plugin
+from dsh_sessions.seam import EventType
 
 from .seam import Invocation, ToolError, ToolResult, add_tool
 
@@ -12,6 +13,13 @@ from .seam import Invocation, ToolError, ToolResult, add_tool
 class Todo(TypedDict):
     content: str
     status: Literal["pending", "in_progress", "completed"]
+
+
+class Todos(TypedDict):
+    todos: list[Todo]
+
+
+WRITTEN = EventType[Todos]("todo/write")
 
 
 @plugin
@@ -24,6 +32,6 @@ async def todo_write(call: Invocation, todos: list[Todo]) -> ToolResult:
     """Replace your task list, which the user sees. For work of several steps."""
     if not all(item["content"].strip() for item in todos):
         raise ToolError("Every todo needs some content.")
-    call.caller.session.append("todo/write", {"todos": todos})
+    WRITTEN.append(call.caller.session, {"todos": todos})
     done = sum(item["status"] == "completed" for item in todos)
     return ToolResult.of(f"{done} of {len(todos)} completed.", {"todos": todos})

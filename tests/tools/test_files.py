@@ -35,7 +35,7 @@ async def test_ranges(bench, file):
     file.touch()
     assert await read(bench) == "(empty file)"
     file.write_text("a\nb\nc\n")
-    assert await read(bench, offset=2, limit=1) == "2: b\n\n(More follows. Continue with offset=3.)"
+    assert await read(bench, offset=2, limit=1) == "2: b\n\n(More follows, 3 lines in all. Continue with offset=3.)"
     assert await read(bench, offset=2, limit=2) == "2: b\n3: c"
     assert "has 3 lines" in await bench.error("read", file_path="f", offset=4)
 
@@ -84,7 +84,7 @@ async def test_images_are_known_by_their_content(bench, file):
         (b"a\r\nb\r\n", "\nb", "", b"a\r\n"),
         (b"a\nb\n", "a\r\nb", "a\r\nc", b"a\nc\n"),
         (b"a\r\nb\nc\r\nd\n", "a\nb\nc\n", "a\nnew\nb\nC\n", b"a\r\nnew\r\nb\nC\r\nd\n"),
-        (b"caf\xe9\rx\n\xff", "x", "é", b"caf\xe9\r\xc3\xa9\n\xff"),
+        (b"caf\xe9\rx\n\xff", "x", "y", b"caf\xe9\ry\n\xff"),
         (b"a.b axb", "a.b", r"\1\g<0>", rb"\1\g<0> axb"),
     ],
 )
@@ -134,7 +134,7 @@ async def test_a_file_changed_since_it_was_read_is_refused(bench, file):
     await bench.update("tool-fs", disabled=True)
     await bench.update("tool-fs", disabled=False)
     assert "has changed" in await bench.error("write", file_path="f", content="x")
-    assert "has changed" in await bench.error("edit", file_path="f", old_string="n", new_string="x")
+    assert "has changed" in await bench.error("edit", file_path="f", old_string="o", new_string="x", replace_all=True)
     await read(bench)
     await bench.ok("edit", file_path="f", old_string="n", new_string="x")
     await bench.ok("edit", file_path="f", old_string="x", new_string="y")

@@ -15,15 +15,21 @@ from .calls import (
     ToolError,
     ToolResult,
     offered_tools,
+    unknown_tool,
 )
-from .functions import add_tool, make_tool
+from .escapes import without_escapes
+from .events import INNER_CALL, INNER_RESULT
+from .functions import Deps, add_tool, make_tool
 from .jobs import JOBS, Job, Jobs
 from .refusals import sandbox_notes
-from .services import SPILL, WEB_SEARCH, SearchHit, Spill, WebSearch
+from .services import IMAGES, SPILL, TOOLS_MODE, WEB_SEARCH, Images, SearchHit, Spill, ToolsMode, WebSearch
 from .threads import in_thread
 
 __all__ = [
     "EXECUTE",
+    "IMAGES",
+    "INNER_CALL",
+    "INNER_RESULT",
     "JOBS",
     "OFFER",
     "OVERRIDES",
@@ -32,8 +38,11 @@ __all__ = [
     "PRE_EXECUTE",
     "SPILL",
     "TOOLS",
+    "TOOLS_MODE",
     "WEB_SEARCH",
     "Caller",
+    "Deps",
+    "Images",
     "Invocation",
     "Job",
     "Jobs",
@@ -43,10 +52,13 @@ __all__ = [
     "Tool",
     "ToolError",
     "ToolResult",
+    "ToolsMode",
     "WebSearch",
     "add_tool",
     "in_thread",
     "make_tool",
     "offered_tools",
     "sandbox_notes",
+    "unknown_tool",
+    "without_escapes",
 ]

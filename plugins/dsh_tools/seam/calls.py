@@ -7,6 +7,7 @@ import re
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import KW_ONLY, dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -187,8 +188,13 @@ class Pipeline(Protocol):
         """Run one call. Every failure is an error result, and so is `caller.cancel` being set."""
 
 
-TOOLS = Point[Tool]("tools")
-OVERRIDES = Point[Tool]("tools/overrides")
+def _check_tool(value: object) -> None:
+    if not (isinstance(value, Tool) and isinstance(value.spec, ToolSpec) and callable(value.run)):
+        raise TypeError("it takes a Tool, with a ToolSpec and an async run. For a function, write add_tool(ctx, it)")
+
+
+TOOLS = Point[Tool]("tools", check=_check_tool)
+OVERRIDES = Point[Tool]("tools/overrides", check=_check_tool)
 """A tool here takes the place of the one of that name in `TOOLS`."""
 PIPELINE = Service[Pipeline]("tool-pipeline")
 OFFER = Waterfall[Sequence[ToolSpec], Generation, Caller, Sequence[ToolSpec]]("tools/offer")
@@ -207,3 +213,15 @@ def offered_tools(gen: Generation, caller: Caller) -> Sequence[ToolSpec]:
     specs = [tool.spec for tool in pipeline.available(gen, caller).values()] if pipeline else []
     shown: Sequence[ToolSpec] = gen.waterfall(OFFER, gen, caller, specs, inner=lambda gen, caller, specs: specs)
     return shown
+
+
+def unknown_tool(gen: Generation, name: str) -> str | None:
+    """A sentence that says that no row has a tool of this *name*, which may hold `*`; `None` if one has, or may."""
+    known = [*gen.contributions(TOOLS), *gen.contributions(OVERRIDES)]
+    pattern = name.lower()
+    if not known or pattern.startswith("mcp__") or any(fnmatchcase(tool.lower(), pattern) for tool in known):
+        return None  # a server's tools come later
+    from difflib import get_close_matches
+
+    close = get_close_matches(pattern, known, n=1)
+    return f"no tool is named {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")

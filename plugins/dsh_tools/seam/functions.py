@@ -12,7 +12,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from types import NoneType, UnionType
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired, TypedDict, Union, Unpack, get_args, get_origin
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Literal,
+    NotRequired,
+    TypedDict,
+    TypeVar,
+    Union,
+    Unpack,
+    get_args,
+    get_origin,
+)
 
 from typing_extensions import is_typeddict
 
@@ -31,6 +43,11 @@ _ESCALATION = {
     "sandbox_permissions": {"type": "string", "description": "Only after a refusal"},
     "justification": {"type": "string", "description": "Why; shown to the user"},
 }
+_DEPS = object()
+
+T = TypeVar("T")
+Deps = Annotated[T, _DEPS]
+"""A parameter annotated `Deps[Bank]` gets `caller.deps`, and is not shown to the model."""
 
 
 class _Options(TypedDict, total=False):
@@ -110,7 +127,8 @@ class _Function:
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"The tool {name!r} cannot take '{parameter}': a model passes arguments by name.")
         self.call_names = [key for key, parameter in every.items() if parameter.annotation is Invocation]
-        self.parameters = {key: parameter for key, parameter in every.items() if key not in self.call_names}
+        self.deps_names = [key for key, p in every.items() if _DEPS in getattr(p.annotation, "__metadata__", ())]
+        self.parameters = {key: p for key, p in every.items() if key not in self.call_names + self.deps_names}
 
     @cached_property
     def adapter(self) -> TypeAdapter[dict[str, Any]]:
@@ -175,7 +193,8 @@ class _Function:
         raise ToolError(f"Bad arguments for {self.name}. {faults.replace(' keyword only', '')}. It takes: {takes}.")
 
     async def run(self, call: Invocation) -> ToolResult:
-        bound = partial(self.function, **self.check(call.arguments), **dict.fromkeys(self.call_names, call))
+        supplied = dict.fromkeys(self.call_names, call) | dict.fromkeys(self.deps_names, call.caller.deps)
+        bound = partial(self.function, **self.check(call.arguments), **supplied)
         is_async = inspect.iscoroutinefunction(self.function)
         value = bound() if is_async else await in_thread(call.gen, bound)
         if inspect.isawaitable(value):

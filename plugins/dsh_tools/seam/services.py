@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from dsh_core import Generation, Service
+from dsh_llm.seam import Image
 
 
 class Spill(Protocol):
@@ -27,5 +28,26 @@ class WebSearch(Protocol):
         """The best pages first. Raises `ToolError`, saying what to do, if it cannot search."""
 
 
+class Images(Protocol):
+    @property
+    def max_bytes(self) -> int:
+        """The size of the largest file that `fit` takes."""
+
+    def fit(self, data: bytes, name: str) -> Image:
+        """The image in a file's bytes, scaled down if it is too large to send. It blocks, so use a worker thread.
+
+        Raises `ToolError`, calling the file *name*, if it is no image or cannot be made to fit.
+        """
+
+
+class ToolsMode(NamedTuple):
+    """How the model reaches its tools: by calling each one, or from code (`ptc`)."""
+
+    name: Literal["native", "ptc"] = "native"
+    max_parallel_sub_calls: int = 10
+
+
+IMAGES = Service[Images]("images")
+TOOLS_MODE = Service[ToolsMode]("tools-mode")
 SPILL = Service[Spill]("spill")
 WEB_SEARCH = Service[WebSearch]("web-search")

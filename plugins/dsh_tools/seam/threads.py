@@ -1,9 +1,8 @@
 """Blocking work on behalf of a call."""
 
-import asyncio
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import TypeVar
 
 import anyio.to_thread
@@ -18,18 +17,15 @@ async def in_thread(gen: Generation, function: Callable[[], T]) -> T:
 
     A cancel stops the wait but cannot stop the thread, so *gen* stays leased until the function returns.
     """
-    loop, lease = asyncio.get_running_loop(), ExitStack()
+    lease = ExitStack()
     lease.enter_context(gen)
     owner = threading.Lock()  # whoever takes it ends the lease: the thread, or this task if the thread never began
 
     def work() -> T:
         if not owner.acquire(blocking=False):
             raise RuntimeError("The call was cancelled before its thread began.")
-        try:
+        with lease:
             return function()
-        finally:
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(lease.close)
 
     try:
         return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
