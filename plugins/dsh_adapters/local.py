@@ -73,7 +73,8 @@ async def _ollama(ask: Ask, model: str) -> Served | None:
 
 
 async def _ollama_loaded(ask: Ask, model: str) -> int | None:
-    for entry in (await ask("/api/ps", None))["models"] or ():
-        if entry.get("name", entry.get("model")) in (model, f"{model}:latest") and entry.get("context_length"):
-            return int(entry["context_length"])
+    with suppress(LlmError):
+        for entry in (await ask("/api/ps", None))["models"] or ():
+            if entry.get("name") in (model, f"{model}:latest") and entry.get("context_length"):
+                return int(entry["context_length"])
     return None
