@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from dsh_core import MAIN, Context, Generation, plugin
+from dsh_core import MAIN, Context, Generation, parse_options, plugin
 from dsh_credentials.seam import CredentialError
 from dsh_llm.seam import DEFAULT_MODEL, LLM, ROUTES, LlmError, ModelInfo, probe_model
 
@@ -37,7 +37,7 @@ async def _main(ctx: Context, argv: Sequence[str]) -> int:
         help="try a model, or the default one, in a short real conversation, and print a report that is safe to share",
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
-    args = parser.parse_intermixed_args(argv)
+    args = parse_options(ctx, parser, argv)
     with ctx.lease() as gen:
         providers = gen.contributions(ROUTES)
         if (named := args.ask or args.provider) and named not in providers:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 import re
+from functools import cache
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 from pydantic.alias_generators import to_camel
 
 from dsh_llm.seam import Effort, RetryPolicy
@@ -15,6 +17,15 @@ Api = Literal[
     "openai-completions", "openai-responses", "anthropic-messages", "google-generative-ai", "bedrock-converse-stream"
 ]
 Modalities = list[Literal["text", "image"]]
+
+_NOT_IMPLEMENTED = {
+    *("allowEmptySignature", "chatTemplateArgs", "chatTemplateKwargs", "openRouterRouting", "promptCacheKeyMode"),
+    *("requiresNonNullAssistantContent", "requiresThinkingAsText", "requiresToolsWithToolHistory"),
+    *("sendSessionAffinityHeaders", "sessionAffinityFormat", "supportsFinishReason", "supportsMaxOutputTokens"),
+    *("supportsStrictTools", "supportsThinkingTokenBudget", "vercelGatewayRouting", "vllmPriority"),
+    *("thinkingFormat: ant-ling", "thinkingFormat: chat-template", "thinkingFormat: string-thinking"),
+}
+"""What a `compat` that was written for DSH may hold. It must not stop a task that does not even use that provider."""
 
 
 def check_url(url: str) -> str:
@@ -78,6 +89,25 @@ class Compat(Settings):
     zai_tool_stream: bool = False
     thinking_token_budget_field: Literal["thinking_budget", "thinking_token_budget"] | None = None
     session_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
+
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_what_only_dsh_has(cls, written: object) -> object:
+        if not isinstance(written, dict):
+            return written
+        kept = {}
+        for key, value in written.items():
+            if unknown := _NOT_IMPLEMENTED & {key, f"{key}: {value}"}:
+                _warn_of(*unknown)
+            else:
+                kept[key] = value
+        return kept
+
+
+@cache
+def _warn_of(setting: str) -> None:
+    logging.getLogger("dsh.llm").warning("A provider's compat has `%s`, which dsh does not implement.", setting)
 
 
 class Model(Settings):

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Mapping
 from typing import Any, Literal
-
-from pydantic_core import from_json
 
 from dsh_llm.seam import (
     BlockEnd,
@@ -21,16 +18,12 @@ from dsh_llm.seam import (
     TextDelta,
     Usage,
 )
+from dsh_wire.seam import EventReader
 
 from .errors import from_payload
 
-MAX_EVENT = 32 << 20
 MAX_ERROR_BODY = 64 << 10
 Kind = Literal["text", "reasoning", "tool-call"]
-
-
-def too_large() -> LlmError:
-    return LlmError("MALFORMED_RESPONSE", f"One event of the stream is over the limit of {MAX_EVENT >> 20} MiB.")
 
 
 def cut_short() -> LlmError:
@@ -61,10 +54,7 @@ class Decoder:
         self._run: Kind | None = None
         self._run_index = -1
         self._head = b""
-        self._line = bytearray()
-        self._data = bytearray()
-        self._after_cr = False
-        self._half_pair = ""
+        self._events = EventReader(self.event, deltas=True)
 
     def event(self, event: Any) -> None:
         raise NotImplementedError
@@ -72,61 +62,18 @@ class Decoder:
     # Framing
 
     def feed(self, data: bytes) -> None:
-        if not self.began:
+        """Take the next piece of the body. Raises `LlmError` or `WireError`."""
+        events = self._events
+        if not events.began:
             self._head += data[: MAX_ERROR_BODY - len(self._head)]
-        if self._after_cr:
-            data = data.removeprefix(b"\n")
-        self._after_cr = data.endswith(b"\r")
-        lines = data.splitlines()  # on bytes this knows CR and LF only, unlike on str
-        rest = lines.pop() if lines and data[-1] not in b"\r\n" else b""
-        if self._line and lines:
-            lines[0] = bytes(self._line) + lines[0]
-            self._line.clear()
-        for line in lines:
-            if not line:
-                if self._data:
-                    self._unusual()
-            elif line.startswith((b"data:", b"\xef\xbb\xbfdata:")):
-                self.began = True
-                if self._data:
-                    self._data += b"\n" + line[5:]
-                    continue
-                try:
-                    event = from_json(line[5:])
-                except ValueError:
-                    payload = line.partition(b":")[2].strip()
-                    if payload == b"[DONE]":
-                        self.done = True
-                        return
-                    self._data += payload
-                else:
-                    self.event(event)
-        if rest:
-            self._line += rest
-        if len(self._line) + len(self._data) > MAX_EVENT:
-            raise too_large()
-
-    def _unusual(self) -> None:
-        """An event that the fast parser refused: it spans lines, or has broken text or half a surrogate pair."""
-        text = self._data.decode(errors="replace")
-        self._data.clear()
-        # A pair may be split between two deltas: the half that ends a string waits for the half that starts one.
-        text = re.sub(r'(?i)(?<=")(?=\\ud[c-f])', lambda _: self._half_pair, text, count=1)
-        half = re.search(r'(?i)(?<!\\)\\ud[89ab][0-9a-f]{2}(?=")', text)
-        self._half_pair = half[0] if half else ""
-        try:
-            event = json.loads(text[: half.start()] + text[half.end() :] if half else text)
-        except ValueError:
-            raise LlmError("MALFORMED_RESPONSE", f"An event of the stream is not JSON: {text}") from None
-        self.event(json.loads(re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(event, ensure_ascii=False))))
+        events.feed(data)
+        self.began = events.began
+        self.done |= events.done
 
     def eof(self) -> None:
-        """The body has ended. A last event that lacks its blank line counts if it is whole."""
-        try:
-            self.feed(b"\n\n")
-        except LlmError as error:
-            if error.code != "MALFORMED_RESPONSE":
-                raise
+        self._events.eof()
+        self.began = self._events.began
+        self.done |= self._events.done
 
     # Blocks
 

@@ -19,6 +19,7 @@ import anyio.to_thread
 from dsh_core import Generation
 from dsh_credentials.seam import CREDENTIALS, Grant
 from dsh_llm.seam import LlmError
+from dsh_wire.seam import Http
 
 from . import transport
 from .account import Access, Account
@@ -34,7 +35,7 @@ class SignIn(NamedTuple):
     account: Account
     access: Access
     gen: Generation
-    pool: Any
+    http: Http
     call: Call | None
 
 
@@ -196,7 +197,7 @@ async def _copilot_token(sign_in: SignIn, login: Grant) -> Grant:
     url = settings.token_url or "https://api.github.com/copilot_internal/v2/token"
     headers = {**access.headers, "Accept": "application/json", "Authorization": f"Bearer {token}"}
     try:
-        async with await transport.send(sign_in.pool, settings, url, headers) as response:
+        async with await transport.send(sign_in.http, settings, url, headers) as response:
             answer = await transport.read(response, 1 << 20)
     except LlmError as error:
         if error.status in (403, 404):

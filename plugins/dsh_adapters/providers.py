@@ -39,6 +39,8 @@ async def providers(ctx: Context, config: Config) -> None:
             settings = settings.model_copy(update={"ca_file": str(ctx.path(settings.ca_file, "providers"))})
         if vendor := _vendor(name, settings):
             routes.append((name, vendor, settings))
+        else:  # DSH reaches a few through another product's login, and its settings file may well name one
+            ctx.logger.warning("The provider %r is left out: dsh does not know it, and it has no baseURL.", name)
     await mount(ctx, routes)
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 from pydantic_core import from_json, to_json
@@ -14,7 +14,9 @@ from pydantic_core import from_json, to_json
 from dsh_core import Context, Generation
 from dsh_credentials.seam import SECRETS, CredentialError, Secrets
 from dsh_llm.seam import ROUTES, LlmError, ModelInfo, Request, Stream
+from dsh_wire.seam import Http, WireError
 
+from . import transport
 from .account import UNMENTIONED, Access, Account
 from .apis import protocol
 from .config import Provider
@@ -25,9 +27,6 @@ from .thinking_tags import ThinkingTags
 from .vendors import Vendor
 from .wire import Call
 
-if TYPE_CHECKING:
-    from aiohttp import ClientSession
-
 _MAX_LISTING = 32 << 20
 _PROBE_LIFE = 60
 """Seconds for which a server's word on a model holds. It may be restarted with another window."""
@@ -36,37 +35,24 @@ _PROBE_PATIENCE = 5
 _MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
 
 
-class Pool:
-    """The connections of every route. They outlive reloads, and the first request opens them."""
-
-    session: ClientSession | None = None
-
-    async def __aenter__(self) -> Pool:
-        return self
-
-    async def __aexit__(self, *error: object) -> None:
-        if self.session:
-            await self.session.close()
-
-
 async def mount(ctx: Context, routes: Sequence[tuple[str, Vendor, Provider | None]]) -> None:
     """Contribute a route for each name, vendor and settings (`None` if the row does not mention it)."""
-    pool = await ctx.keep("llm/connections", Pool)
+    http = await ctx.keep("llm/connections", Http)
     variables: set[str] = set()
     for name, vendor, settings in routes:
-        route = HttpRoute(name, vendor, settings or UNMENTIONED, pool)
+        route = HttpRoute(name, vendor, settings or UNMENTIONED, http)
         ctx.contribute(ROUTES, name, route)
         variables.update((route.key_name or "", vendor.key, *vendor.other_keys, *vendor.other_secrets))
     ctx.contribute(SECRETS, ctx.id, Secrets(variables - {""}))
 
 
 class HttpRoute:
-    def __init__(self, name: str, vendor: Vendor, settings: Provider, pool: Pool) -> None:
+    def __init__(self, name: str, vendor: Vendor, settings: Provider, http: Http) -> None:
         self.vendor = vendor
         self.key_name = settings.api_key_env or vendor.key or None
         self._name = name
         self._settings = settings
-        self._pool = pool
+        self._http = http
         self._models = Models(name, vendor, settings)
         self._account = Account(name, vendor, settings)
         self._next_probe: dict[str, float] = {}
@@ -85,7 +71,7 @@ class HttpRoute:
         if self.vendor.host:
             from . import hosts
 
-            await hosts.locate(hosts.SignIn(self._account, access, gen, self._pool, call))
+            await hosts.locate(hosts.SignIn(self._account, access, gen, self._http, call))
 
     # Asking about models
 
@@ -123,17 +109,13 @@ class HttpRoute:
         raise LlmError("TIMEOUT", f"{path} did not answer.")
 
     async def _fetch(self, url: str, access: Access, own: dict[str, str], body: bytes | None = None) -> bytes:
-        from . import transport
-
         headers = self._account.headers(access, own)
-        async with await transport.send(self._pool, self._settings, url, headers, body) as response:
+        async with await transport.send(self._http, self._settings, url, headers, body) as response:
             return await transport.read(response, _MAX_LISTING)
 
     # Calls
 
     async def stream(self, request: Request, model: ModelInfo, gen: Generation) -> Stream:
-        from . import transport
-
         wire, call = protocol(model.api), prepare(request, model, self._models, self.vendor, self._settings)
         access, reader, tags = self._account.access(wire.KEY_HEADER), wire.Reader(), ThinkingTags()
         tags.done = not reader.may_tag_thinking
@@ -145,22 +127,20 @@ class HttpRoute:
             url, headers = access.url(wire.path(call)), self._account.headers(access, wire.HEADERS | call.headers)
             if access.sign:
                 access.sign(url, headers, body)
-            response = await transport.send(self._pool, self._settings, url, headers, body)
-            read = response.content.readany
+            response = await transport.send(self._http, self._settings, url, headers, body)
             ended = False
             while not ended:
                 failure, data = None, b""
                 try:
-                    try:
-                        data = await read()
-                    except transport.FAILURES as error:
-                        # Only the usage can follow a finish reason, so the answer stands.
-                        if reader.reason is None:
-                            raise transport.failure(error, url, self._settings) from error
-                    if data:
+                    if data := await response.receive():
                         reader.feed(data)
                     else:
                         reader.eof()
+                except WireError as error:
+                    # Only the usage can follow a finish reason, so the answer stands if the connection breaks then.
+                    if data or reader.reason is None:
+                        failure = transport.failure(error)
+                        failure.__cause__ = error.__cause__
                 except LlmError as error:
                     failure = error
                 except _MISSHAPEN as error:
@@ -174,7 +154,7 @@ class HttpRoute:
                 if failure:
                     raise failure
             finish = reader.finish()
-            await transport.drain(response)
+            await response.drain()
         except LlmError as error:
             if response is not None:
                 error.request_id = error.request_id or request_id(response.headers)

@@ -9,9 +9,10 @@ from hashlib import sha256
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-import aiohttp
 import anyio
 from aiohttp import web
+
+from dsh_wire.seam import Http, WireError, decode_json, encode_json
 
 from .seam import CredentialError
 
@@ -25,7 +26,7 @@ _LATE = "The login was not approved in time. Run it again."
 
 async def device_code(code_url: str, token_url: str, client_id: str, scope: str, visit: Visit) -> str:
     """An access token, once the user has entered a code in any browser."""
-    offer = await _post(code_url, data={"client_id": client_id, "scope": scope})
+    offer = await _post(code_url, {"client_id": client_id, "scope": scope})
     grant_type = "urn:ietf:params:oauth:grant-type:device_code"
     form = {"client_id": client_id, "device_code": _field(offer, "device_code"), "grant_type": grant_type}
     visit(_field(offer, "verification_uri"), _field(offer, "user_code"))
@@ -33,7 +34,7 @@ async def device_code(code_url: str, token_url: str, client_id: str, scope: str,
     with anyio.move_on_after(_seconds(offer, "expires_in", _PATIENCE)):
         while True:
             await anyio.sleep(interval)
-            answer = await _post(token_url, data=form)
+            answer = await _post(token_url, form)
             if answer.get("error") == "slow_down":
                 interval = _seconds(answer, "interval", interval + 5)
             elif answer.get("error") != "authorization_pending":
@@ -69,24 +70,22 @@ async def pkce(authorize_url: str, token_url: str, visit: Visit) -> str:
             await runner.cleanup()
     if not returned.is_set():
         raise CredentialError(_LATE)
-    answer = await _post(token_url, json={"code": _field(query, "code"), "code_verifier": verifier, **method})
+    answer = await _post(token_url, {"code": _field(query, "code"), "code_verifier": verifier, **method}, as_json=True)
     return _field(answer, "key")
 
 
-async def _post(url: str, **body: Any) -> dict[str, Any]:
+async def _post(url: str, fields: dict[str, str], *, as_json: bool = False) -> dict[str, Any]:
     host = urlsplit(url).hostname
-    proxied = host not in ("127.0.0.1", "localhost", "::1")
+    body = encode_json(fields) if as_json else urlencode(fields).encode()
+    kind = "application/json" if as_json else "application/x-www-form-urlencoded"
+    headers = {"Accept": "application/json", "Content-Type": kind}
     try:
-        async with (
-            aiohttp.ClientSession(trust_env=proxied, timeout=aiohttp.ClientTimeout(total=30)) as session,
-            session.post(url, headers={"Accept": "application/json"}, allow_redirects=False, **body) as response,
-        ):
-            try:
-                answer = await response.json(content_type=None)
-            except ValueError:
-                answer = None
-    except (aiohttp.ClientError, TimeoutError) as error:  # its text may hold a proxy's password
-        raise CredentialError(f"{host} cannot be reached ({type(error).__name__}).") from None
+        async with Http() as http, await http.request("POST", url, headers=headers, body=body, idle=30) as response:
+            answer = decode_json(await response.read(1 << 20))
+    except WireError as error:
+        raise CredentialError(str(error)) from None
+    except ValueError:
+        answer = None
     if not isinstance(answer, dict):
         raise CredentialError(f"{host} answered HTTP {response.status}, and not with a JSON object.")
     return answer

@@ -48,8 +48,16 @@ class Secrets:
     """Files that are secret in every session's folder, and in the folders above it."""
 
 
+def _check_secrets(secrets: object) -> None:
+    if not isinstance(secrets, Secrets):
+        raise TypeError('write Secrets(variables=["MY_KEY"])')
+    for name in ("variables", "files", "patterns", "file_names"):
+        if isinstance(value := getattr(secrets, name), str | Path):  # its letters would be hidden, and it would not
+            raise TypeError(f"{name} is a list; write {name}=[{value!r}]")
+
+
 CREDENTIALS = Service[Credentials]("credentials")
-SECRETS = Point[Secrets]("credentials/secrets")
+SECRETS = Point[Secrets]("credentials/secrets", check=_check_secrets)
 
 
 def child_environment(gen: Generation) -> dict[str, str]:

@@ -12,7 +12,7 @@ from typing import Any, get_args
 
 import anyio
 
-from dsh_core import MAIN, Context, plugin
+from dsh_core import MAIN, Context, parse_options, plugin
 
 from ._valid import encodable, json_fault
 from .assembler import MadeUpId
@@ -64,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
 
 async def _main(ctx: Context, argv: Sequence[str]) -> int:
     parser = _parser()
-    args = parser.parse_intermixed_args(argv)
+    args = parse_options(ctx, parser, argv)
     prompt = " ".join(args.prompt)
     if prompt == "-" or (not args.prompt and sys.stdin and not sys.stdin.isatty()):
         with suppress(OSError):  # a file cannot be waited for

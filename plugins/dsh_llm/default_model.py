@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
 
 from pydantic import BaseModel, Field
 
-from dsh_core import Context, Generation, plugin
+from dsh_core import CHECKS, Context, Finding, Generation, plugin
 from dsh_credentials.seam import CredentialError
 
 from .seam import DEFAULT_MODEL, ROUTES, Effort, LlmError, ModelChoice
@@ -30,6 +31,19 @@ class Config(BaseModel):
 def default_model(ctx: Context, config: Config) -> None:
     """Choose the model for calls that name none."""
     ctx.provide(DEFAULT_MODEL, Chooser(config))
+
+    def check(gen: Generation) -> Iterator[Finding]:
+        if not config.provider:
+            return
+        try:
+            route = find_route(gen.contributions(ROUTES), config.provider)
+        except LlmError as error:
+            yield Finding(f"{error} Choose another, or give this one a baseURL under llm-providers.", ("provider",))
+        else:
+            if not config.model and not route.models():
+                yield Finding(f"{config.provider!r} lists no model, so name one under `model`.", ("provider",))
+
+    ctx.contribute(CHECKS, ctx.id, check)
 
 
 class Chooser:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import aclosing
 from dataclasses import replace
 from hashlib import blake2b
@@ -12,10 +12,11 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, Field, field_validator
 
-from dsh_core import Context, plugin
+from dsh_core import CHECKS, Context, Finding, Generation, plugin
 
 from ._opening import charged, cost, opening
-from .seam import LLM, RETRY, STREAM, PreparedCall, Retry, Stream
+from .seam import LLM, RETRY, ROUTES, STREAM, LlmError, PreparedCall, Retry, Stream
+from .service import find_route
 
 
 def _check_spec(spec: str) -> str:
@@ -52,7 +53,16 @@ def fallback(ctx: Context, config: Config) -> None:
         runner = runners.get(f"{call.request.provider}/{call.request.model}")
         return runner.stream(call, next) if runner and call.request.retry else next()
 
+    def check(gen: Generation) -> Iterator[Finding]:
+        for number, chain in enumerate(config.chains):
+            for place, spec in enumerate(chain.models):
+                try:
+                    find_route(gen.contributions(ROUTES), spec.partition("/")[0])
+                except LlmError as error:
+                    yield Finding(str(error), ("chains", number, "models", place))
+
     ctx.on(STREAM, listener)
+    ctx.contribute(CHECKS, ctx.id, check)
 
 
 class _Runner:

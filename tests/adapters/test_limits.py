@@ -79,7 +79,7 @@ class Local:
 
     async def handle(self, request):
         self.asked.append(request.path_qs)
-        if request.path == "/api/generate":
+        if request.path == "/api/generate" and "/api/ps" in self.pages:
             self.pages["/api/ps"] = {"models": [{"name": "m:latest", "context_length": 32768}]}
         page = self.pages.get(request.path_qs)
         return web.json_response(page, status=404 if page is None else 200)

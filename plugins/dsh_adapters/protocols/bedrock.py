@@ -28,13 +28,14 @@ from dsh_llm.seam import (
 )
 
 from .. import claude, schemas
-from ..decoding import MAX_EVENT, Decoder, too_large
+from ..decoding import Decoder
 from ..errors import from_payload
 from ..wire import Call, Obj, given, images, past_tools, result_text, turns
 
 KEY_HEADER = "Authorization"
 HEADERS: dict[str, str] = {}
 MODELS_PATH = ""
+_MAX_FRAME = 32 << 20
 _REASONS: dict[str, FinishReason] = {
     "max_tokens": "max-tokens",
     "model_context_window_exceeded": "max-tokens",
@@ -172,8 +173,8 @@ class Reader(Decoder):
             size, header_size, check = struct.unpack_from(">III", buffer)
             if check != crc32(buffer[:8]) or size < header_size + 16:
                 raise LlmError("MALFORMED_RESPONSE", "The reply is not an AWS event stream. Check baseURL.")
-            if size > MAX_EVENT:
-                raise too_large()
+            if size > _MAX_FRAME:
+                raise LlmError("MALFORMED_RESPONSE", f"A frame is over the limit of {_MAX_FRAME >> 20} MiB.")
             if len(buffer) < size:
                 return
             frame = bytes(buffer[:size])

@@ -150,9 +150,16 @@ class Retry:
         return f"{self.error.code}: {self.error} ({step})"
 
 
+def _check_route(route: object) -> None:
+    if isinstance(route, type):
+        raise TypeError(f"a route is an instance; write {route.__name__}(...)")
+    if not all(callable(getattr(route, method, None)) for method in ("model", "stream")):
+        raise TypeError("a route has the methods model(id) and stream(request, model, gen); subclass Route")
+
+
 LLM = Service[Llm]("llm")
 DEFAULT_MODEL = Service[DefaultModel]("default-model")
-ROUTES = Point[Route]("llm/routes")
+ROUTES = Point[Route]("llm/routes", check=_check_route)
 STREAM = Waterfall[Stream, PreparedCall]("llm/stream")
 """A listener takes `(call, next)` and returns a stream. `next(other)` sends another prepared call instead."""
 RETRY = Event[Retry]("llm/retry")
