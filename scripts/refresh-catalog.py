@@ -134,7 +134,7 @@ def quirks(model):
         found["supportsReasoningEffort"] = False
     if model["api"] == "openai-responses" and not written.get("supportsStrictMode"):
         found["supportsStrictMode"] = False
-    if (model["provider"], model["api"]) == ("azure", "openai-completions"):  # it is not a model of OpenAI's
+    if model["api"] == "openai-completions" and model["provider"] == "azure":  # it is not a model of OpenAI's
         found |= {"supportsDeveloperRole": False, "supportsPromptCacheKey": False}
     return found
 

@@ -75,7 +75,8 @@ async def _check(gen: Generation, spec: str | None, as_json: bool) -> int:
             print(f"{outcome.result:<9}{outcome.name:<19}{outcome.detail}".rstrip(), flush=True)
     usage = check.usage
     if as_json:
-        print(json.dumps({**facts, "checks": [each._asdict() for each in outcomes], "usage": usage.to_json()}, indent=1))
+        checks = [outcome._asdict() for outcome in outcomes]
+        print(json.dumps({**facts, "checks": checks, "usage": usage.to_json()}, indent=1))
     else:
         print(f"\n{usage.prompt} tokens in, {usage.output} out" + (f", ${usage.cost:.4f}" if usage.cost else ""))
     return int(any(outcome.result == "failed" for outcome in outcomes))

@@ -90,7 +90,6 @@ class Compat(Settings):
     thinking_token_budget_field: Literal["thinking_budget", "thinking_token_budget"] | None = None
     session_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
 
-
     @model_validator(mode="before")
     @classmethod
     def _without_what_only_dsh_has(cls, written: object) -> object:

@@ -96,7 +96,8 @@ class Models:
         if self._vendor.host == "vertex" and "claude" in info.id:
             return "anthropic-messages"
         if self._name == "openrouter":  # only Messages can ask to drop stale thinking
-            return "anthropic-messages" if claude.binds(info.id) and not info.id.endswith(":batch") else "openai-completions"
+            needs_messages = claude.binds(info.id) and not info.id.endswith(":batch")
+            return "anthropic-messages" if needs_messages else "openai-completions"
         speaks_several = self._vendor.host or len(self._vendor.urls) > 1
         return info.api if speaks_several and info.api else self._vendor.api
 

@@ -59,7 +59,9 @@ def _reply(path, step, thinks):
         api = "bedrock-converse-stream" if "/converse" in path else "google-generative-ai"
         signed = "google" in api or "claude" in path
         thought = (THOUGHT, SIGNATURE if signed else "") if thinks else None
-        body = saying(api, *filter(None, [text]), calls=[(id, "read", [written]) for id, written in calls], thought=thought)
+        body = saying(
+            api, *filter(None, [text]), calls=[(id, "read", [written]) for id, written in calls], thought=thought
+        )
         return body.replace(frame("messageStart", {}), frame("messageStart", {"role": "assistant"}))
     pieces = [Think(THOUGHT) if thinks else None, text, *(Call("read", written, id) for id, written in calls)]
     speak = _completions if "/chat/completions" in path else _messages

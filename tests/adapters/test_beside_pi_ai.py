@@ -58,7 +58,11 @@ MEANT = [
     ("google", r"body\.generationConfig\.thinkingConfig\.includeThoughts: false", "That is the default."),
     ("mistral", r"body\.messages\[\]\.(prefix|tool_calls\[\]\.index): null", "These are the defaults."),
     ("opencode", r"body\.reasoning: null", "The catalog says that this model takes no effort."),
-    ("openrouter", r"path: .*completions\" \| .*messages", "Claude before 5.1 keeps to the protocol in our recordings."),
+    (
+        "openrouter",
+        r"path: .*completions\" \| .*messages",
+        "Claude before 5.1 keeps to the protocol in our recordings.",
+    ),
     ("openrouter", r"body\.tools\[\]\.cache_control: null", "The system prompt's mark covers the tools before it."),
     ("xai", r"body\.include: null", "With reasoning off there is none to include."),
     ("zai", r"path: .*/api/paas/.*/api/coding/", "The coding plan's address refuses other keys. Give it as baseURL."),
@@ -194,7 +198,11 @@ def plain(value):
             return parts[0]["text"] if parts[0]["type"] in ("text", "input_text") else parts
         return parts
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items() if item not in (None, "", [], {}) and key != "anthropic_beta"}
+        return {
+            key: plain(item)
+            for key, item in value.items()
+            if item not in (None, "", [], {}) and key != "anthropic_beta"
+        }
     return value
 
 

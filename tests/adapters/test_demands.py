@@ -98,9 +98,19 @@ async def test_a_model_says_whether_it_takes_a_schema():
 
 
 CHOICES = {
-    CHAT: (lambda body: body.get("tool_choice"), "none", "required", {"type": "function", "function": {"name": "read"}}),
+    CHAT: (
+        lambda body: body.get("tool_choice"),
+        "none",
+        "required",
+        {"type": "function", "function": {"name": "read"}},
+    ),
     RESPONSES: (lambda body: body.get("tool_choice"), "none", "required", {"type": "function", "name": "read"}),
-    MESSAGES: (lambda body: body.get("tool_choice"), {"type": "none"}, {"type": "any"}, {"type": "tool", "name": "read"}),
+    MESSAGES: (
+        lambda body: body.get("tool_choice"),
+        {"type": "none"},
+        {"type": "any"},
+        {"type": "tool", "name": "read"},
+    ),
     GOOGLE: (
         lambda body: body.get("toolConfig", {}).get("functionCallingConfig"),
         {"mode": "NONE"},
@@ -166,7 +176,9 @@ ODD_SCHEMAS = [
 def schemas_in(value):
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from [item] if key in ("parameters", "input_schema", "parametersJsonSchema", "json") else schemas_in(item)
+            yield from (
+                [item] if key in ("parameters", "input_schema", "parametersJsonSchema", "json") else schemas_in(item)
+            )
     elif isinstance(value, list):
         for item in value:
             yield from schemas_in(item)

@@ -27,7 +27,16 @@ async def test_the_output_limit_leaves_room_for_the_prompt_and_for_an_answer(api
     assert 2000 < seen.body["max_tokens"] <= 32768 - len(seen.raw) // 4
 
 
-@pytest.mark.parametrize("words", ["holds more than max tokens allowed", "Prompt exceeds max length", "token limit exceeded", "Too many tokens", "exceeds the maximum allowed input length of 9 tokens"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "holds more than max tokens allowed",
+        "Prompt exceeds max length",
+        "token limit exceeded",
+        "Too many tokens",
+        "exceeds the maximum allowed input length of 9 tokens",
+    ],
+)
 async def test_an_overflow_is_known_in_other_words(words, server):
     server.will(Answer(json.dumps({"error": {"message": words}}).encode(), 400))
     async with at(server, CHAT) as llm:
@@ -105,11 +114,11 @@ SERVERS = [
 
 @pytest.mark.parametrize(("provider", "pages", "window", "vision"), SERVERS)
 async def test_a_local_server_is_asked_for_the_window(provider, pages, window, vision):
-    async with RawTestServer(Local(dict(pages)).handle) as server:
-        async with seam({provider: {"baseURL": str(server.make_url("/v1"))}}) as llm:
-            with llm.tree.lease() as gen:
-                await probe_model(gen, provider, "m")
-            model = described(llm, provider, "m")
+    local = Local(dict(pages))
+    async with RawTestServer(local.handle) as server, seam({provider: {"baseURL": str(server.make_url("/v1"))}}) as llm:
+        with llm.tree.lease() as gen:
+            await probe_model(gen, provider, "m")
+        model = described(llm, provider, "m")
     assert (model.context_window, model.vision) == (window, vision)
 
 

@@ -56,7 +56,10 @@ async def test_a_token_that_github_will_not_exchange_is_sent_as_it_is(status, se
         github.will(Answer(b'{"message": "No"}', status))
         for _ in range(2):
             await llm.ask(provider="github-copilot")
-    assert ([seen.headers["authorization"] for seen in server.seen], len(github.seen)) == (["Bearer gho_own_app"] * 2, 1)
+    assert ([seen.headers["authorization"] for seen in server.seen], len(github.seen)) == (
+        ["Bearer gho_own_app"] * 2,
+        1,
+    )
 
 
 def test_vertex_has_hosts_of_another_form_for_its_multi_regions():
