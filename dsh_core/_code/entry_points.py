@@ -1,16 +1,16 @@
 """What installed packages offer in the groups `dsh.plugins` and `dsh.compositions`.
 
-`importlib.metadata` parses the entry points of every distribution, and stevedore caches them past an
-install. This reads each `entry_points.txt` once and parses only those that mention dsh.
+stevedore finds and loads plugins. There is one fast path: what only the kernel's own distribution declares is read
+straight from its `entry_points.txt`, since importing stevedore and parsing every distribution's entry points
+would be a large part of a short command's time. `benchmarks/discovery.py` measures that.
 """
 
 from __future__ import annotations
 
 import os
-import re
 import site
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from importlib import invalidate_caches
@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 PLUGINS = "dsh.plugins"
 COMPOSITIONS = "dsh.compositions"
+_OWN = "dsh-py"
 _path_files: dict[tuple[str, str], list[str]] | None = None
 
 
@@ -34,10 +35,39 @@ class Entry(NamedTuple):
     def owner(self) -> str:
         return f"{self.distribution} {self.version}".strip()
 
+    @property
+    def is_own(self) -> bool:
+        return self.distribution == _OWN
+
+
+class _Declarations(NamedTuple):
+    own: dict[str, dict[str, list[Entry]]]
+    others: bytes
+    """The text of every other distribution's file that mentions dsh."""
+    discovered: dict[str, dict[str, list[Entry]]]
+    """The groups that have been read from every distribution."""
+
 
 def installed(group: str) -> dict[str, list[Entry]]:
     """The entries of *group* by name. More than one under a name is a clash between distributions."""
-    return _scan(tuple((folder, _modified(folder)) for folder in sys.path)).get(group, {})
+    own, others, discovered = _declarations()
+    if f"[{group}]".encode() not in others:
+        return own.get(group, {})
+    if group not in discovered:
+        discovered[group] = _discover(group)
+    return discovered[group]
+
+
+def declared(group: str, name: str) -> list[Entry]:
+    """The entries for one name. One that no other distribution mentions stays on the fast path."""
+    own, others, _ = _declarations()
+    mentioned = name.encode(errors="replace") in (line.partition(b"=")[0].strip() for line in others.splitlines())
+    return (installed(group) if mentioned else own.get(group, {})).get(name, [])
+
+
+def search_path() -> list[str]:
+    """`sys.path` without the folders of plugins named by path, which are there only for worker processes."""
+    return [folder for folder in sys.path if not folder.endswith(os.sep + os.curdir)]
 
 
 def notice_installs() -> None:
@@ -76,38 +106,60 @@ def _modified(path: str) -> float:
         return 0
 
 
+def _discover(group: str) -> dict[str, list[Entry]]:
+    from .metadata import entry_points, identify
+
+    if group == PLUGINS:
+        from .stevedore_driver import discover
+
+        points = discover(group, search_path())
+    else:  # a composition is a file, with nothing to load, and `dsh --help` lists them
+        points = entry_points(group, search_path())
+    found: dict[str, list[Entry]] = {}
+    for point in points:
+        assert point.dist
+        distribution, version, folder = identify(point.dist)
+        value = f"{point.module}:{point.attr}" if point.attr else point.module
+        entry = Entry(point.name, value, distribution, version, os.path.abspath(folder / "entry_points.txt"))
+        found.setdefault(entry.name, []).append(entry)
+    return found
+
+
+def _declarations() -> _Declarations:
+    return _scan(tuple((folder, _modified(folder)) for folder in search_path()))
+
+
 @lru_cache(maxsize=1)
-def _scan(path: tuple[tuple[str, float], ...]) -> dict[str, dict[str, list[Entry]]]:
+def _scan(path: tuple[tuple[str, float], ...]) -> _Declarations:
+    own: dict[str, dict[str, list[Entry]]] = {}
+    others = b""
+    for folder, _ in path:
+        for info, file, data in _files_that_mention_dsh(folder):
+            name, _, version = info.rpartition(".")[0].partition("-")
+            if name.replace("_", "-") != _OWN:
+                others += data + b"\n"
+            elif not own:
+                own = _own_entries(data.decode(), version, file)
+    return _Declarations(own, others, {})
+
+
+def _files_that_mention_dsh(folder: str) -> Iterator[tuple[str, str, bytes]]:
+    try:
+        infos = sorted(name for name in os.listdir(folder or ".") if name.endswith((".dist-info", ".egg-info")))
+    except OSError:
+        return
+    for info in infos:
+        file = os.path.join(folder, info, "entry_points.txt")
+        with suppress(OSError), open(file, "rb") as stream:
+            if b"[dsh." in (data := stream.read()):
+                yield info, os.path.abspath(file), data
+
+
+def _own_entries(text: str, version: str, file: str) -> dict[str, dict[str, list[Entry]]]:
+    """Our own build wrote this file, so it has nothing but `[group]` and `name = value` lines."""
     groups: dict[str, dict[str, list[Entry]]] = {}
-    for distribution, version, file, text in _declarations(folder for folder, _ in path):
-        group = ""
-        for line in map(str.strip, text.splitlines()):
-            if line.startswith("["):
-                group = line.strip("[]")
-            elif group.startswith("dsh.") and "=" in line and not line.startswith(("#", ";")):
-                name, _, value = line.partition("=")
-                entry = Entry(name.strip(), "".join(value.partition("[")[0].split()), distribution, version, file)
-                groups.setdefault(group, {}).setdefault(entry.name, []).append(entry)
+    for section in text.split("[")[1:]:
+        group, _, lines = section.partition("]")
+        pairs = (line.split(" = ") for line in lines.splitlines() if line)
+        groups[group] = {name: [Entry(name, value, _OWN, version, file)] for name, value in pairs}
     return groups
-
-
-def _declarations(path: Iterable[str]) -> Iterator[tuple[str, str, str, str]]:
-    """As with imports, the first distribution of a name on the path hides the others."""
-    seen = set()
-    for folder in path:
-        try:
-            infos = sorted(name for name in os.listdir(folder or ".") if name.endswith((".dist-info", ".egg-info")))
-        except OSError:
-            continue
-        for info in infos:
-            file = os.path.abspath(os.path.join(folder, info, "entry_points.txt"))
-            try:
-                with open(file, "rb") as stream:
-                    data = stream.read()
-            except OSError:
-                continue
-            if b"[dsh." in data and not info.startswith("~"):  # pip renames what it is removing to ~name
-                name, version, *_ = [*info.rpartition(".")[0].split("-"), ""]
-                if (name := re.sub(r"[_.]+", "-", name).lower()) not in seen:
-                    seen.add(name)
-                    yield name, version, file, data.decode("utf-8-sig", "replace")

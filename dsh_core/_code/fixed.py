@@ -1,44 +1,148 @@
-"""Code that no reload replaces, and saying so when it is edited."""
+"""Code that was imported in the ordinary way, so that only a new process can take a change to it."""
 
 from __future__ import annotations
 
 import os
 import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
-RESTART = "the kernel and seams are never reloaded. Restart to use it."
-WATCH = "an installed plugin is reloaded only under --watch. Restart, or run with --watch."
-SHARED = "a seam or another package imports it, and keeps the old code. Restart to use it there."
+VERSION = "__dsh_version__"
+"""The global by which a reloadable module is told from an ordinary one."""
+KERNEL = "the kernel is loaded once in a process"
+SEAM = "a seam is loaded once in a process, so that its types keep their identity"
+LIBRARY = "a library is loaded once in a process"
+COMPILED = "a compiled extension is loaded once in a process"
+UNWATCHED = "an installed plugin is reloaded only under --watch"
+_UNKNOWN = object()
+
+
+class Restart(NamedTuple):
+    """A change that needs a new process."""
+
+    file: Path
+    reason: str
+
+
+class Loaded:
+    """The file behind a module, as it was when the module was imported."""
+
+    def __init__(self, file: str, *, read: bool) -> None:
+        self.file = file
+        self.stamp: object = _stamp(file)
+        self.digest = _digest(file) if read else _UNKNOWN
+
+    def differs(self) -> bool:
+        stamp = _stamp(self.file)
+        if stamp != self.stamp and _digest(self.file) == self.digest:
+            self.stamp = stamp
+        return stamp != self.stamp
+
+
+loaded: WeakKeyDictionary[ModuleType, Loaded] = WeakKeyDictionary()
+"""Shared by the trees of a process, as the modules are."""
 
 
 class Fixed:
-    def __init__(self) -> None:
-        self.packages: dict[str, str] = {}
-        """The top-level name of each installed plugin, and what an edit to an ordinary module in it calls for."""
-        self.files: dict[str, tuple[object, str]] = {}
-        """Each file, as it was when last looked at, with what an edit to it calls for."""
+    def __init__(self, watch: bool) -> None:
+        self.plugins: set[str] = set()
+        """The top-level name of each installed plugin."""
+        self.libraries: set[str] = set()
+        """The top-level names that reloadable code imports."""
+        self._watch = watch
+        self._hosts = set(sys.modules)
+        self._seen: set[str] = set()
+        self._modules: dict[str, tuple[ModuleType, Loaded]] = {}
+        self._put_off: list[tuple[str, int]] = []
 
     def note(self) -> None:
-        """Take in the modules imported since the last call."""
-        for name, module in list(sys.modules.items()):
-            top = name.partition(".")[0]
-            fixed = top == "dsh_core" or ("seam" in name and "seam" in name.split("."))
-            advice = RESTART if fixed else self.packages.get(top)
-            if advice and not (advice is SHARED and hasattr(module, "__path__")):  # a seam's import runs those
-                file = getattr(module, "__file__", None)
-                if file and file not in self.files:
-                    self.files[file] = _stamp(file), advice
+        """Take in the modules imported since the last call.
 
-    def warnings(self) -> list[str]:
-        """One for each kind of file that has changed since the last call."""
-        changed: dict[str, list[str]] = {}
-        for file, (stamp, advice) in self.files.items():
-            if (now := _stamp(file)) != stamp:
-                self.files[file] = now, advice
-                changed.setdefault(advice, []).append(file)
-        return [
-            f"restart needed: {first}{f' and {len(rest)} more' if rest else ''} changed, and {advice}"
-            for advice, (first, *rest) in changed.items()
-        ]
+        Most runs without a watcher never reload, so they look at their libraries only if they do.
+        """
+        names = sys.modules.copy().keys() - self._seen
+        self._seen |= names
+        now = time.time_ns()
+        for name in names:
+            top = name.partition(".")[0]
+            if top in sys.stdlib_module_names or top == "__main__":
+                continue
+            if self._watch or is_seam(name):
+                self._take(name, read=True)
+            elif top in self.plugins:
+                self._take(name, read=False)
+            else:
+                self._put_off.append((name, now))
+
+    @property
+    def count(self) -> int:
+        return len(self._seen)
+
+    def files(self) -> set[str]:
+        return {record.file for _, record in self._in_use()}
+
+    def changes(self) -> list[Restart]:
+        """The files whose bytes are not those that were imported."""
+        self.note()
+        while self._put_off:
+            name, noted = self._put_off.pop()
+            record = self._take(name, read=False)
+            if record and not _older(record.file, noted):
+                record.stamp = _UNKNOWN
+        changed = {record.file: name for name, record in self._in_use() if record.differs()}
+        return [Restart(Path(file), self._reason(name, file)) for file, name in sorted(changed.items())]
+
+    def _take(self, name: str, *, read: bool) -> Loaded | None:
+        module = sys.modules.get(name)
+        if module is None or not issubclass(type(module), ModuleType) or VERSION in (names := namespace(module)):
+            return None
+        file = getattr(names.get("__loader__"), "archive", None) or names.get("__file__")
+        if not isinstance(file, str):
+            return None
+        if module not in loaded:
+            loaded[module] = Loaded(file, read=read)
+        self._modules[name] = module, loaded[module]
+        return loaded[module]
+
+    def _in_use(self) -> Iterator[tuple[str, Loaded]]:
+        """The host program's own modules are its own business, unless a plugin imports them."""
+        wanted = {"dsh_core", *self.plugins, *self.libraries}
+        for name, (module, record) in list(self._modules.items()):
+            if sys.modules.get(name) is not module or VERSION in namespace(module):
+                del self._modules[name]
+            elif name not in self._hosts or name.partition(".")[0] in wanted or is_installed(record.file):
+                yield name, record
+
+    def _reason(self, name: str, file: str) -> str:
+        top = name.partition(".")[0]
+        if top == "dsh_core":
+            return KERNEL
+        if is_seam(name):
+            return SEAM
+        if file.endswith((".so", ".pyd")):
+            return COMPILED
+        return UNWATCHED if top in self.plugins and not self._watch else LIBRARY
+
+
+def is_seam(name: str) -> bool:
+    return "seam" in name.split(".")
+
+
+def is_installed(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file
+
+
+def namespace(module: object) -> dict[str, Any]:
+    """Unlike `vars`, it runs no code of the module's, and makes no lazy module load."""
+    try:
+        names: dict[str, Any] = object.__getattribute__(module, "__dict__")
+    except AttributeError:
+        return {}
+    return names
 
 
 def _stamp(file: str) -> object:
@@ -47,3 +151,21 @@ def _stamp(file: str) -> object:
     except OSError:
         return None
     return status.st_mtime_ns, status.st_size, status.st_ino
+
+
+def _older(file: str, moment: int) -> bool:
+    """uv links files into place. They keep their old time, and any other link to one changes its `ctime`."""
+    try:
+        status, folder = os.stat(file), os.stat(os.path.dirname(file))
+    except OSError:
+        return False
+    was_linked_in = status.st_ctime_ns > moment and folder.st_mtime_ns > moment
+    return status.st_mtime_ns <= moment and not was_linked_in
+
+
+def _digest(file: str) -> object:
+    try:
+        with open(file, "rb") as stream:
+            return hash(stream.read())
+    except OSError:
+        return None

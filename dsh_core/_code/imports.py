@@ -5,33 +5,74 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+_IMPORTERS = ("import_module", "import_string", "__import__")
+"""The functions that import a module given its name. The second is Django's and Werkzeug's."""
 
-def imports(tree: ast.AST) -> Iterator[tuple[str, int]]:
-    """Each `(name, level)` that could be a module: `from .a import b` gives `("a.b", 1)`."""
-    stack: list[ast.AST] = [tree]
+
+def imports(tree: ast.AST, package: str) -> Iterator[tuple[str, bool]]:
+    """Each full name that could be a module, and whether it is relative. `from a import b` gives `a.b`."""
+    for statement in import_statements(tree):
+        if isinstance(statement, ast.Import):
+            yield from ((alias.name, False) for alias in statement.names)
+        elif (base := absolute(statement.module or "", statement.level, package)) is not None:
+            yield from ((joined(base, alias.name), statement.level > 0) for alias in statement.names)
+
+
+def import_statements(tree: ast.AST) -> Iterator[ast.Import | ast.ImportFrom]:
+    stack = [tree]
     while stack:
         node = stack.pop()
-        if isinstance(node, ast.Import):
-            yield from ((alias.name, 0) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from ((f"{node.module or ''}.{alias.name}".lstrip("."), node.level) for alias in node.names)
-        elif isinstance(node, ast.If) and _is_for_type_checkers(node.test):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield node
+        elif isinstance(node, ast.If) and last_name(node.test) == "TYPE_CHECKING":
             stack += node.orelse
         else:
             for field in ("body", "orelse", "finalbody", "handlers", "cases"):
                 stack += getattr(node, field, ())
 
 
-def imports_by_name(source: bytes) -> bool:
-    """Whether it may call `import_module(name, __package__)`, and so reach any module of its package."""
-    return b"import_module" in source and (b"__package__" in source or b"__name__" in source)
+def imports_by_name(source: bytes, tree: ast.AST, package: str) -> tuple[list[str], list[str]]:
+    """The modules that calls such as `import_module` name, and the packages of which they may name any module."""
+    modules: list[str] = []
+    packages: list[str] = []
+    if not any(function.encode() in source for function in _IMPORTERS):
+        return modules, packages
+    for call in ast.walk(tree):
+        if not (isinstance(call, ast.Call) and last_name(call.func) in _IMPORTERS and call.args):
+            continue
+        text, is_whole = _known_start(call.args[0])
+        if text.startswith(".") or any(last_name(node) in ("__package__", "__name__") for node in ast.walk(call)):
+            packages.append(package)
+        elif is_whole:
+            modules.append(text.partition(":")[0])
+        elif "." in text:
+            packages.append(text.rpartition(".")[0])
+        elif package:
+            packages.append(package.partition(".")[0])
+    return modules, packages
+
+
+def _known_start(name: ast.expr) -> tuple[str, bool]:
+    """The text that the expression is sure to start with, and whether that is all of it."""
+    match name:
+        case ast.Constant(value=str(text)):
+            return text, True
+        case ast.JoinedStr(values=[first, *_]) | ast.BinOp(left=first, op=ast.Add()):
+            return _known_start(first)[0], False
+    return "", False
 
 
 def absolute(name: str, level: int, package: str) -> str | None:
-    """The full name for a relative import from *package*, or `None` if it climbs out of the root."""
+    """The full name for an import made in *package*, or `None` if its dots climb out of the root."""
+    if not level:
+        return name
     parts = package.split(".") if package else []
     keep = len(parts) - (level - 1)
-    return ".".join(filter(None, (*parts[:keep], name))) if keep >= 0 else None
+    return joined(*parts[:keep], name) if keep >= 0 else None
+
+
+def joined(*parts: str) -> str:
+    return ".".join(part for part in parts if part)
 
 
 def lineage(name: str) -> list[str]:
@@ -40,5 +81,12 @@ def lineage(name: str) -> list[str]:
     return [".".join(parts[: length + 1]) for length in range(len(parts))]
 
 
-def _is_for_type_checkers(test: ast.expr) -> bool:
-    return getattr(test, "id", getattr(test, "attr", None)) == "TYPE_CHECKING"
+def top_of(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def last_name(node: ast.AST) -> str:
+    """`c` for the expressions `c` and `a.b.c`, and nothing for others."""
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""

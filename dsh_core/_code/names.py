@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
 from types import ModuleType
 
@@ -10,7 +11,7 @@ from .._model.errors import suggest
 from .._model.forms import as_plugin, is_container
 from .._model.plugin import Plugin
 from .._model.row import Row
-from .entry_points import PLUGINS, Entry, installed
+from .entry_points import PLUGINS, Entry, declared, installed, search_path
 
 
 class BadName(Exception):
@@ -35,11 +36,10 @@ def target(row: Row) -> Target:
     head, colon, attribute = row.name.rpartition(":")
     if not colon or os.sep in attribute:
         head, attribute = row.name, ""
-    if head.startswith((".", "~")) or head.endswith(".py") or (os.sep in head and not head.startswith("@")):
+    if _is_path(head):
         path = Path(os.path.abspath((row.base or Path()) / Path(head).expanduser()))
         return Target("", attribute, path)
-    plugins = installed(PLUGINS)
-    entries = plugins.get(row.name, [])
+    entries = declared(PLUGINS, row.name)
     if len(entries) > 1:
         owners = " and ".join(sorted(entry.owner for entry in entries))
         choices = " or ".join(sorted(f"`name: {entry.value}`" for entry in entries))
@@ -49,10 +49,28 @@ def target(row: Row) -> Target:
         return Target(module, attribute, entry=entries[0])
     if (colon or "." in head) and all(map(str.isidentifier, head.split("."))):
         return Target(head, attribute)
-    hint = suggest(row.name, plugins) or " `dsh plugins` lists those that are."
+    hint = suggest(row.name, installed(PLUGINS)) or " `dsh plugins` lists those that are."
     if ((row.base or Path()) / f"{head}.py").is_file():
         hint = f" For the file beside it, write ./{head}.py."
     raise BadName(f"no plugin of that name is installed.{hint}")
+
+
+def _is_path(name: str) -> bool:
+    is_scoped = name.startswith("@")  # an npm package's name, which has a slash too
+    return name.startswith((".", "~")) or name.endswith(".py") or (os.sep in name and not is_scoped)
+
+
+def load_entry(entry: Entry, found: Target) -> Plugin:
+    """The plugin behind another distribution's entry point."""
+    from .stevedore_driver import load
+
+    try:
+        value = load(PLUGINS, entry.name, search_path())
+    except AttributeError:
+        if found.module not in sys.modules:
+            raise
+        value = sys.modules[found.module]  # it lacks the attribute, and `pick` says what it has
+    return pick(value, found) if isinstance(value, ModuleType) else _as_plugin(value)
 
 
 def pick(module: ModuleType, found: Target) -> Plugin:
@@ -65,10 +83,7 @@ def pick(module: ModuleType, found: Target) -> Plugin:
                 hint = suggest(part, names) or f" It defines {', '.join(names) or 'no plugin'}."
                 raise BadName(f"the module has no {found.attribute!r}.{hint}")
             value = getattr(value, part)
-        try:
-            return as_plugin(value)
-        except TypeError as error:
-            raise BadName(error) from None
+        return _as_plugin(value)
     names = _plugins(module)
     stem = found.module.rpartition(".")[2].replace("-", "_")
     if not names:
@@ -76,6 +91,13 @@ def pick(module: ModuleType, found: Target) -> Plugin:
     if len(names) > 1 and stem not in names:
         raise BadName(f"the module defines the plugins {', '.join(names)}. Choose one by adding `:{names[0]}`.")
     return as_plugin(getattr(module, stem if stem in names else names[0]))
+
+
+def _as_plugin(value: object) -> Plugin:
+    try:
+        return as_plugin(value)
+    except TypeError as error:
+        raise BadName(error) from None
 
 
 def _plugins(module: ModuleType) -> list[str]:

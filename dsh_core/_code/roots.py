@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
-
-def is_fixed(name: str) -> bool:
-    """Whether the module *name* is the kernel's or a seam's, whose types must keep their identity."""
-    parts = name.split(".")
-    return parts[0] in ("dsh_core", "__main__") or "seam" in parts
+from .fixed import VERSION, namespace
+from .imports import joined, top_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +28,8 @@ class Root:
     @classmethod
     def around(cls, file: Path) -> tuple[Root, str]:
         """The root of a plugin named by path, and its module's name there."""
-        parts, folder = [] if file.name == "__init__.py" else [_part(file.stem)], file.parent
-        home = None
+        parts = [] if file.name == "__init__.py" else [_part(file.stem)]
+        folder, home = file.parent, None
         while (folder / "__init__.py").is_file() and folder != folder.parent:
             parts.insert(0, _part(folder.name))
             home, folder = folder, folder.parent
@@ -41,7 +40,7 @@ class Root:
         """The outermost regular package that holds *module*, if it is Python source on disk."""
         name, path = "", None
         for part in module.split("."):
-            name = f"{name}.{part}".lstrip(".")
+            name = joined(name, part)
             if not (spec := _find(name, path)):
                 break
             if spec.origin:
@@ -49,52 +48,93 @@ class Root:
             path = import_module(name).__path__  # a namespace package, which runs no code
         return None
 
+    @property
+    def folder(self) -> Path:
+        """The folder that holds the package, or the loose files."""
+        return self.home.parent if self.package else self.home
+
+    @property
+    def alias(self) -> str:
+        """A package name for that folder, which lets loose files use relative imports."""
+        return f"_dsh{zlib.crc32(os.fsencode(self.folder))}"
+
+    def module_name(self, name: str) -> str:
+        """The `__name__` for *name*: that itself, unless the standard library or an installed module has it."""
+        if not self.by_path:
+            return name
+        return joined(self.alias, name) if not name or self._is_taken(top_of(name)) else name
+
+    def place(self, name: str) -> Path:
+        """Where *name* would be, which is the same for every root that reaches it."""
+        return self._stem(name) or self.folder
+
     def locate(self, name: str) -> Path | None:
         """The module's file; a folder for a package without one; `None` if it is not this root's."""
         if not name or self.package.startswith(f"{name}."):
-            return self.home.parent if self.package else self.home
+            return self.folder
         if not (stem := self._stem(name)):
             return None
-        return next((file for file in self.candidates(name) if file.is_file()), stem if stem.is_dir() else None)
+        for file in self.candidates(name):
+            if os.path.isfile(file):
+                return file
+        return stem if os.path.isdir(stem) else None
 
     def candidates(self, name: str) -> list[Path]:
         stem = self._stem(name)
         return [stem / "__init__.py", stem.with_name(f"{stem.name}.py")] if stem else []
 
-    def claims(self, name: str) -> bool:
-        """Whether an absolute `import name` is this root's. A neighbour never hides an installed module."""
-        top = name.partition(".")[0]
-        if self.package and top == self.package.partition(".")[0]:
+    def covers(self, name: str) -> bool:
+        """Whether *name*, if it exists, is this root's."""
+        return self._stem(name) is not None
+
+    def claims(self, top: str) -> bool:
+        """Whether an absolute `import top` is this root's. A neighbour never hides an installed module."""
+        if self.package and top == top_of(self.package):
             return True
-        if not self.by_path or top in sys.stdlib_module_names or top == "dsh_core" or not (file := self.locate(top)):
+        if not self.by_path or top in sys.stdlib_module_names or top == "dsh_core":
+            return False
+        if not (file := self.locate(top)):
             return False
         spec = _find(top)
-        return not spec or self._same(top, spec) or (not spec.origin and file.is_file())
+        beats_a_bare_folder = spec is not None and not spec.origin and file.is_file()
+        return spec is None or self._same(top, spec) or beats_a_bare_folder
 
     def lacks(self, top: str) -> bool:
         """Whether nothing answers `import top`, so that a new neighbour would."""
         return self.by_path and top not in sys.modules and top not in sys.stdlib_module_names and not _find(top)
 
-    def shares(self, name: str) -> bool:
-        """Whether *name* is a seam that the ordinary import reaches, and so is the whole process's."""
-        top = name.partition(".")[0]
-        return is_fixed(name) and (not self.by_path or bool((spec := _find(top)) and self._same(top, spec)))
+    def is_importable(self, name: str) -> bool:
+        """Whether the ordinary import reaches the same file."""
+        if not self.by_path:
+            return True
+        spec = _find(top_of(name)) if name else None
+        return spec is not None and self._same(top_of(name), spec)
 
     def below(self, package: str) -> Iterator[str]:
         """The modules in *package* and its subpackages."""
         place = self.locate(package)
         if place and (place.is_dir() or place.name == "__init__.py"):
             for path in sorted((place if place.is_dir() else place.parent).iterdir()):
-                name = f"{package}.{path.stem}".lstrip(".")
+                name = joined(package, path.stem)
                 if path.stem.isidentifier() and not path.stem.startswith("__"):
                     if path.suffix == ".py":
                         yield name
                     elif (path / "__init__.py").is_file():
                         yield from (name, *self.below(name))
 
+    def _is_taken(self, top: str) -> bool:
+        if top in sys.stdlib_module_names or top in ("dsh_core", "__main__"):
+            return True
+        spec = _find(top)
+        if (module := sys.modules.get(top)) and VERSION not in namespace(module):
+            spec = namespace(module).get("__spec__")
+            return spec is None or not self._same(top, spec)
+        return spec is not None and spec.origin is not None and not self._same(top, spec)
+
     def _same(self, top: str, spec: ModuleSpec) -> bool:
         theirs = _home(spec) or next(map(Path, spec.submodule_search_locations or ()), None)
-        return bool(theirs and (ours := self._stem(top)) and theirs.resolve() == ours.resolve())
+        ours = self._stem(top)
+        return theirs is not None and ours is not None and theirs.resolve() == ours.resolve()
 
     def _stem(self, name: str) -> Path | None:
         if not self.package:
@@ -121,5 +161,8 @@ def _home(spec: ModuleSpec) -> Path | None:
 
 
 def _find(name: str, path: Sequence[str] | None = None) -> ModuleSpec | None:
-    """Where *name* is now, whatever `sys.modules` holds."""
-    return next(filter(None, (finder.find_spec(name, path) for finder in sys.meta_path)), None)
+    """Where *name* is installed now, whatever `sys.modules` holds and whichever versions are loaded."""
+    for finder in sys.meta_path:
+        if not hasattr(finder, "serves_versions") and (spec := finder.find_spec(name, path)):
+            return spec
+    return None

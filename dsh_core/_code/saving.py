@@ -28,3 +28,11 @@ def open_for_writing(path: Path) -> bool | None:
     except OSError as error:
         return True if isinstance(error, BlockingIOError) else None
     return False
+
+
+def read(path: Path) -> bytes | None:
+    """`None` for what is missing, unreadable or no plain file. Reading a pipe would block."""
+    try:
+        return path.read_bytes() if os.path.isfile(path) else None
+    except OSError:
+        return None

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+import anyio
+
 from .._code import Code
+from .._code.saving import read
 from .._composition import Composition, Layer, compose
 from .._live.generation import Generation
 from .._live.reporter import Reporter
-from .._live.transactor import Transactor
+from .._live.transaction import Transaction
+from .._live.transactor import Abandoned, Transactor
 from .._model.errors import CompositionError, Problem
 from .._model.report import BEFORE_RELOAD
+from .._model.row import Row
 from .._plan.edit import Overrides, overridden
+
+MAX_ATTEMPTS = 10
+PAUSE = 0.05
+"""How long a reload that was overtaken by a save lets the writer go on before it starts again."""
 
 
 class Loader:
@@ -37,34 +47,106 @@ class Loader:
         self._reporter = reporter
         self._lease = lease
         self._files: set[Path] = set()
+        self._also: set[Path] = set()
+        self._yaml: dict[Path, bytes | None] = {}
+        self._torn = False
+        """A file of the composition changed while the composition was being read."""
 
     @property
     def sources(self) -> frozenset[Path]:
-        return frozenset(self._files | self.code.contents.keys())
+        return frozenset(self._files | self._also | self.code.contents.copy().keys())
+
+    @property
+    def contents(self) -> Mapping[Path, bytes | None]:
+        """What each file held when the latest load read it."""
+        return {**self._yaml, **self.code.contents}
 
     def watch_also(self, paths: Iterable[Path]) -> None:
-        """Count these files as sources until the next commit."""
-        self._files.update(paths)
+        """Count *paths* as sources until the next commit. A successor that failed may have read other files."""
+        self._also.update(paths)
         if self.code.on_load:
             self.code.on_load()
 
     async def load(self, kind: Literal["start", "reload"]) -> None:
-        async with self._transactor.transaction(kind) as transaction:
-            previous = self.composition
-            with self._lease() as gen:
-                if veto := await gen.serial(BEFORE_RELOAD):
-                    raise CompositionError([Problem(str(veto))])
-            stale = self.code.refresh()  # first, since a composition too may have been installed
-            composition = compose(self._layers, previous)
-            self._files |= composition.files  # so that mending a file that broke this load is noticed
-            known = previous.warnings if previous else ()
-            for warning in (*(w for w in composition.warnings if w not in known), *stale):
+        """A reload commits one state of the disk: if a file that it read changes meanwhile, it starts again."""
+        for attempts_left in reversed(range(MAX_ATTEMPTS)):
+            with suppress(Abandoned):
+                async with self._transactor.transaction(kind) as transaction:
+                    if kind == "start":
+                        composition = await self._build(transaction)
+                    else:
+                        composition = await self._build_from_one_state(transaction, attempts_left)
+                self.composition = composition
+                self._files = set(composition.files)
+                self._also.clear()
+                self.row_ids = {row.id for row in composition.rows}
+                return
+            await anyio.sleep(PAUSE)
+
+    async def _build_from_one_state(self, transaction: Transaction, attempts_left: int) -> Composition:
+        from .writers import writers_done
+
+        with self._lease() as gen:
+            if veto := await gen.serial(BEFORE_RELOAD):
+                raise CompositionError([Problem(str(veto))])
+        await writers_done(self.sources)
+        try:
+            composition = await self._build(transaction)
+        except CompositionError:
+            await writers_done(self.sources)
+            if attempts_left and self._has_moved():
+                raise Abandoned from None
+            raise
+        await writers_done(self.sources)
+        if not self._has_moved():
+            return composition
+        if attempts_left:
+            raise Abandoned
+        message = f"the files changed during each of {MAX_ATTEMPTS} tries to load them. Stop what is writing to them."
+        raise CompositionError([Problem(message)])
+
+    async def _build(self, transaction: Transaction) -> Composition:
+        previous = self.composition
+        self.code.refresh()
+        composition = compose(self._layers, previous)
+        self._files |= composition.files  # so that mending a file that broke this load is noticed
+        if previous or self.code.watch:
+            self._remember(composition)
+        for warning in composition.warnings:
+            if not previous or warning not in previous.warnings:
                 self._reporter.report("warning", warning)
-            if composition.problems and not composition.rows:
-                raise CompositionError(composition.problems)
-            transaction.plan.problems += composition.problems
-            gone = {id: None for id, node in transaction.plan.graph.nodes.items() if not node.owner}
-            await transaction.build({**gone, **overridden(composition.rows, self._overrides)})
-        self.composition = composition
-        self._files = set(composition.files)
-        self.row_ids = {row.id for row in composition.rows}
+        if composition.problems and not composition.rows:
+            raise CompositionError(composition.problems)
+        rows = overridden(composition.rows, self._overrides)
+        rows_changed = previous is not None and previous.texts != composition.texts
+        for warning in self.code.prepare(_with_code(rows), rows_changed=rows_changed):
+            self._reporter.report("warning", warning)
+        transaction.plan.problems += composition.problems
+        gone = {id: None for id, node in transaction.plan.graph.nodes.items() if not node.owner}
+        await transaction.build({**gone, **rows})
+        return composition
+
+    def _remember(self, composition: Composition) -> None:
+        self._yaml = {path: read(path) for path in composition.files}
+        self._torn = any(
+            data is not None and path in composition.texts and _text(data) != composition.texts[path]
+            for path, data in self._yaml.items()
+        )
+
+    def _has_moved(self) -> bool:
+        return self._torn or any(read(path) != data for path, data in self._yaml.items()) or self.code.has_moved()
+
+
+def _text(data: bytes) -> str:
+    return data.decode("utf-8-sig", "replace")
+
+
+def _with_code(rows: Mapping[str, Row]) -> Iterator[Row]:
+    """The rows that name a plugin, and are not disabled nor in a group that is."""
+    for row in rows.values():
+        if row.name and not row.plugin and not row.group:
+            above: list[Row] = [row]
+            while (group := rows.get(above[-1].parent or "")) and group not in above:
+                above.append(group)
+            if not any(each.disabled for each in above):
+                yield row

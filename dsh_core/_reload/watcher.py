@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
@@ -17,9 +18,10 @@ from anyio.abc import TaskStatus
 from watchfiles import awatch
 
 from .._code import entry_points
-from .._code.saving import open_for_writing
+from .._code.saving import open_for_writing, read
 from .._live.reporter import Reporter
 from .loader import Loader
+from .writers import writers_done
 
 STEP = 0.01
 """How long a file that its writer has closed must hold still."""
@@ -29,6 +31,8 @@ STILL_OPEN = 5.0
 """The same for a file that is still open for writing."""
 INSTALL = 0.3
 """How long the installed packages must hold still."""
+LAZY = 1.0
+"""How often it looks for modules that running code has imported, to watch those too."""
 
 State = tuple[int, bytes] | None
 
@@ -65,6 +69,12 @@ class _Watcher:
         self._folders: set[str] = set()
         self._names: set[str] = set()
         """The paths whose events matter: each source, where it links to, and the folders above both."""
+        self._surveyed = 0, 0
+        self._fixed: set[str] = set()
+        self._around_fixed: tuple[set[str], set[str]] = set(), set()
+        """The names and folders for the files in `_fixed`, which are many and seldom change."""
+        self._edited: set[Path] = set()
+        """Those of the fixed files that have ever differed from what was imported."""
         self._deaf = False
         self._polling: bool | None = None
 
@@ -105,9 +115,17 @@ class _Watcher:
                 return
             if await self._settled_change():
                 await self._reload()
-            for warning in self._code.fixed.warnings():
-                self._reporter.report("warning", warning)
-            await self._woken.wait()
+            await self._news()
+
+    async def _news(self) -> None:
+        """Wait for an event, or for running code to import more."""
+        while not self._woken.is_set() and self._surveyed == self._extent():
+            with anyio.move_on_after(LAZY):
+                await self._woken.wait()
+            self._code.fixed.note()
+
+    def _extent(self) -> tuple[int, int]:
+        return self._code.fixed.count, len(self._code.contents)
 
     def _wake(self) -> None:
         self._woken.set()
@@ -122,21 +140,12 @@ class _Watcher:
         return True
 
     def _survey(self) -> None:
-        """Watch folders, not files: an editor that saves by rename would end a watch on the file."""
-        sources = {*self._loader.sources, *map(Path, self._code.fixed.files)}
-        names = {str(path.absolute()) for path in sources}
-        names |= {os.path.realpath(path) for path in names if os.path.islink(path)}
-        folders = set(self._sites)
-        for folder in {os.path.dirname(name) for name in names}:
-            way = [Path(folder), *Path(folder).parents]
-            nearest = next(step for step in way if os.path.isdir(step))  # unlike Path.is_dir, it never raises
-            folders.update([str(nearest), *(str(step.parent) for step in way if os.path.islink(step))])
-            names.update(map(str, way))
-        # Two spellings of one folder share a watch, whose events may come under either.
-        real = {folder: os.path.realpath(folder) for folder in folders}
-        split = map(os.path.split, names)
-        self._names = {os.path.join(real[folder], name) for folder, name in split if folder in real}
-        self._folders = set(real.values())
+        self._surveyed = self._extent()
+        if (fixed := self._code.fixed.files()) != self._fixed:
+            self._fixed, self._around_fixed = fixed, _around(fixed)
+        names, folders = _around(map(str, self._loader.sources))
+        self._names = names | self._around_fixed[0]
+        self._folders = folders | self._around_fixed[1] | self._sites
 
     async def _settled_change(self) -> bool:
         """Wait until whatever is being written is whole, and say whether anything differs."""
@@ -144,10 +153,15 @@ class _Watcher:
         while self._installing:
             self._installing = False
             await anyio.sleep(INSTALL)
+            await writers_done(())
             before, self._entries = self._entries, _entries()
             installed = installed or self._refused or before != self._entries
+        if edited := {restart.file for restart in self._code.fixed.changes()} - self._edited:
+            self._edited |= edited
+            await writers_done(edited)
+        loaded = self._loader.contents
         now, since = self._look(), monotonic()
-        while changed := {path: state for path, state in now.items() if self._differs(path, state)}:
+        while changed := {path: state for path, state in now.items() if self._differs(path, state, loaded)}:
             await anyio.sleep(STEP)
             before_now, now = now, self._look()
             if now != before_now:
@@ -158,27 +172,45 @@ class _Watcher:
         return installed or bool(changed)
 
     def _look(self) -> dict[Path, State]:
-        return {path: _state(path) for path in self._loader.sources}
+        return {path: _state(path) for path in self._loader.sources | self._edited}
 
-    def _differs(self, path: Path, state: State) -> bool:
+    def _differs(self, path: Path, state: State, loaded: Mapping[Path, bytes | None]) -> bool:
         if path in self._seen:
             return state != self._seen[path]
         # New to the watcher: it may have been saved again since it was loaded.
-        data, composition = state and state[1], self._loader.composition
-        if path in self._code.contents:
-            return data != self._code.contents[path]
-        if not composition or path not in composition.files:
-            return False
-        text = (data or b"").decode("utf-8-sig", "replace")
-        if path in composition.texts:
-            return text != composition.texts[path]
-        return any(line.strip()[:1] not in ("", "#") for line in text.splitlines())
+        if path in loaded:
+            return _data(state) != loaded[path]
+        return path in self._edited
 
     async def _reload(self) -> None:
         self._refused = True
         with suppress(Exception):  # the tree has reported it
             await self._loader.load("reload")
             self._refused = False
+        loaded = self._loader.contents
+        for path, state in self._look().items():  # a reload that started again has taken later saves too
+            if path in loaded and _data(state) == loaded[path] != _data(self._seen.get(path)):
+                self._seen[path] = state
+
+
+def _around(files: Iterable[str]) -> tuple[set[str], set[str]]:
+    """The paths whose events matter for *files*, and the folders in which those happen.
+
+    Folders are watched, not files: an editor that saves by rename would end a watch on the file.
+    """
+    names = {file if os.path.isabs(file) else str(Path(file).absolute()) for file in files}
+    names |= {os.path.realpath(path) for path in names if os.path.islink(path)}
+    folders = set()
+    steps = set()
+    for folder in {os.path.dirname(name) for name in names}:
+        way = [folder, *map(str, Path(folder).parents)]
+        folders.add(next(step for step in way if os.path.isdir(step)))
+        steps.update(way)
+    folders.update(os.path.dirname(step) for step in steps if os.path.islink(step))
+    # Two spellings of one folder share a watch, whose events may come under either.
+    real = {folder: os.path.realpath(folder) for folder in folders}
+    split = map(os.path.split, names | steps)
+    return {os.path.join(real[folder], name) for folder, name in split if folder in real}, set(real.values())
 
 
 def _entries() -> object:
@@ -189,12 +221,17 @@ def _entries() -> object:
 def _state(path: Path) -> State:
     """With the time, so that saving an unchanged file tries a refused reload again."""
     with suppress(OSError):
-        if path.is_file():  # reading a pipe would block
-            return path.stat().st_mtime_ns, path.read_bytes()
+        modified = path.stat().st_mtime_ns
+        if (data := read(path)) is not None:
+            return modified, data
     return None
+
+
+def _data(state: State) -> bytes | None:
+    return state[1] if state else None
 
 
 def _patience(path: Path, state: State) -> float:
     if is_open := open_for_writing(path):
         return STILL_OPEN
-    return STEP if is_open is False and state and state[1] else UNSURE
+    return STEP if is_open is False and _data(state) else UNSURE

@@ -334,13 +334,14 @@ async def test_a_seam_keeps_its_identity_and_an_edit_asks_for_a_restart(app, sit
     write(folder, {"kit/__init__.py": "", **seam, "kit/a.py": provider("x", "Key", way)})
     async with app({}, where == "installed", a="kit.a" if where == "installed" else folder / "kit/a.py") as tree:
         key = get(tree, "x")
-        write(folder, {"kit/__init__.py": "#", "kit/seam/keys.py": "class Key: pass  # edited"})
+        write(folder, {"kit/__init__.py": "#", **seam})
         assert await reload(tree) == {"a"}
         assert get(tree, "x") is key
         assert where == "by path" or key is sys.modules["kit.seam"].Key
-        await tree.reload()
-        (warning,) = [report.message for report in tree.history if "keys.py" in report.message]
-        assert "restart needed" in warning
+        write(folder, {"kit/__init__.py": "##", "kit/seam/keys.py": "class Key: pass  # edited"})
+        with pytest.raises(CompositionError, match=r"restart needed: .*keys\.py changed"):
+            await tree.reload()
+        assert (get(tree, "x"), tree.lease().number) == (key, 2)
     assert not versions()
 
 
@@ -400,11 +401,11 @@ anyio.run(main)
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "{'dsh_llm.service'}\n"
 
 
-async def test_an_edit_to_a_module_that_a_seam_imports_says_that_the_seam_keeps_the_old(app, site):
+async def test_an_edit_to_a_module_that_a_seam_imports_asks_for_a_restart(app, site):
     files = {"kit/seam.py": "from .n import N", "kit/n.py": "N = 1", "kit/__init__.py": ""}
     write(site, {**files, "kit/a.py": provider("x", "N", "from .seam import N")})
     async with app({}, True, a="kit.a") as tree:
         write(site, {"kit/n.py": "N = 22"})
-        await tree.reload()
+        with pytest.raises(CompositionError, match=r"n\.py changed, and a seam"):
+            await tree.reload()
         assert get(tree, "x") == 1
-        assert any("n.py changed, and a seam" in report.message for report in tree.history)

@@ -176,7 +176,7 @@ async def main(ctx):
 
 
 @pytest.mark.parametrize("then", ["save", "close"])
-async def test_during_a_reload_a_save_waits_its_turn_and_closing_does_not(app, then):
+async def test_during_a_reload_a_save_starts_it_again_and_closing_ends_it(app, then):
     entered, opened = anyio.Event(), anyio.Event()
     gate = plugin(provides=["gate"])(lambda ctx: ctx.provide("gate", (entered, opened)))
     async with watched(app, [{"id": "gate", "name": gate}]) as (tree, report):
@@ -185,8 +185,8 @@ async def test_during_a_reload_a_save_waits_its_turn_and_closing_does_not(app, t
         if then == "save":
             write(app.parent, {"b.py": provider("b", 3)})
             opened.set()
-            assert [(await report()).generation, (await report()).generation, get(tree, "b")] == [2, 3, 3]
-    assert len(tree.history) == (3 if then == "save" else 1)
+            assert [(await report()).generation, get(tree, "b")] == [2, 3]
+    assert len(tree.history) == (2 if then == "save" else 1)
 
 
 async def test_a_listener_that_raises_does_not_stop_the_watcher(app):

@@ -1,0 +1,79 @@
+"""Noticing the files that a plugin reads as it loads, such as templates, so that saving one reloads it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from types import FrameType
+from typing import Any
+from weakref import WeakSet
+
+from . import versions
+from .fixed import VERSION, is_installed
+from .saving import read
+from .unit import Unit
+
+MAX_BYTES = 2**20
+"""A larger file is data to work on, and not a part of the program."""
+_trackers: WeakSet[DataFiles] = WeakSet()
+_hooked = False
+
+
+class DataFiles:
+    def __init__(self, linker: object, contents: dict[Path, bytes | None]) -> None:
+        global _hooked
+        self.linker = linker
+        self.written: set[Path] = set()
+        """What plugins write is their state. Reloading for it would never end."""
+        self._contents = contents
+        _trackers.add(self)
+        if not _hooked:
+            _hooked = True
+            sys.addaudithook(_audit)
+
+    def note(self, unit: Unit, path: Path, frame: FrameType, *, writing: bool) -> None:
+        if writing:
+            if path in unit.data or path in self._contents or _is_loading(frame):
+                self.written.add(path)
+                self._contents.pop(path, None)
+        elif path not in self.written and _is_loading(frame) and _is_small_file(path):
+            unit.data[path] = self._contents[path] = read(path)
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open":
+        _opened(arguments[0], writing=bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
+    elif event == "os.rename":
+        _opened(arguments[1], writing=True)
+
+
+def _opened(name: object, *, writing: bool) -> None:
+    if not versions.listed or not isinstance(name, str | Path) or str(name).endswith((".py", ".pyc")):
+        return
+    frame = sys._getframe(1).f_back
+    unit = next(versions.callers(frame), None)
+    if frame and isinstance(unit, Unit):
+        try:
+            path = Path(os.path.abspath(name))
+        except OSError:  # the working folder is gone
+            return
+        if path.is_relative_to(unit.root.home) and not is_installed(str(path.relative_to(unit.root.home))):
+            for tracker in list(_trackers):
+                if tracker.linker is unit.linker:
+                    tracker.note(unit, path, frame, writing=writing)
+
+
+def _is_loading(frame: FrameType | None) -> bool:
+    """Whether the stack is that of a module being imported or of a plugin's body, and not that of a call."""
+    while frame and not versions.in_kernel(frame):
+        unit = frame.f_globals.get(VERSION)
+        if unit and (frame.f_code.co_name == "<module>" or frame.f_code in unit.bodies):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _is_small_file(path: Path) -> bool:
+    """One that is missing counts, since creating it is a change."""
+    return not os.path.exists(path) or (os.path.isfile(path) and os.path.getsize(path) <= MAX_BYTES)

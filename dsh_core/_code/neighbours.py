@@ -1,0 +1,143 @@
+"""Which other modules a module changes as it is imported.
+
+One that subclasses a neighbour's `Base`, or is decorated by its `router`, registers with that neighbour. The two
+are then loaded afresh together, so a refused edit touches nothing that serves, and a deleted route goes away.
+The syntax tree says what is done to which name; the running neighbour says whether that object has state.
+In doubt the answer is yes, which costs only the restart of more rows.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+from enum import Enum
+from inspect import getattr_static
+from pathlib import PurePath
+from types import FunctionType, ModuleType, NoneType
+from typing import NamedTuple
+
+from .fixed import namespace
+from .imports import joined, top_of
+from .outline import Action
+from .registries import Use
+from .unit import Unit
+
+_IMMUTABLE = (str, bytes, int, float, complex, NoneType, tuple, frozenset, range, re.Pattern, PurePath, Enum)
+_STATELESS_HOMES = ("builtins", "abc", "enum", "typing", "typing_extensions", "pydantic", "pydantic_settings")
+"""Their metaclasses and `__init_subclass__` methods keep no list of subclasses."""
+_VALUE_HOMES = ("dsh_core", "logging", "typing", "types", "datetime", "decimal", "contextvars")
+"""Using one of their objects at import registers nothing with it."""
+_MUTATORS = frozenset({"append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear"})
+
+
+class _Place(NamedTuple):
+    """Where a name is defined, and its path from that module's globals. No unit means a library."""
+
+    unit: Unit | None
+    path: str
+
+
+def registered_with(unit: Unit, permanent: Collection[Unit]) -> set[Unit]:
+    """The reloadable modules whose state *unit* changes as it is imported."""
+    return {
+        home
+        for action, (home, path) in _actions(unit)
+        if home and home is not unit and home not in permanent and _changes(action, home, path)
+    }
+
+
+def outside_uses(unit: Unit, permanent: Collection[Unit]) -> list[Use]:
+    """What *unit* does to libraries and to *permanent* modules as it is imported."""
+    return [
+        Use(action, joined(home.module_name, path) if home else path)
+        for action, (home, path) in _actions(unit)
+        if home is None or (home in permanent and home is not unit)
+    ]
+
+
+def _actions(unit: Unit) -> Iterator[tuple[Action, _Place]]:
+    """Its own actions, and those of the functions that it calls, each with the place of its object."""
+    pending = [(unit, action) for action in unit.outline.actions]
+    entered = set()
+    for actor, action in pending:  # grows as it goes
+        if not (place := _follow(actor, action.name, set())):
+            continue
+        yield action, place
+        if place.unit and action.kind == "call" and place not in entered:
+            entered.add(place)
+            if place.path in place.unit.outline.defined:
+                pending += [(place.unit, inner) for inner in place.unit.outline.calls.get(place.path, ())]
+
+
+def _follow(unit: Unit, name: str, seen: set[tuple[Unit, str]]) -> _Place | None:
+    """Where the object that *unit* calls *name* is defined, through any number of imports."""
+    head, _, rest = name.partition(".")
+    if (unit, head) in seen:
+        return None
+    seen.add((unit, head))
+    if head in unit.outline.defined:
+        return _Place(unit, name)
+    if head in unit.outline.bindings:
+        return _follow_import(unit, joined(unit.outline.bindings[head], rest), seen)
+    places = (_follow_import(unit, joined(module, name), seen) for module in unit.outline.stars)
+    return next(filter(None, places), None)
+
+
+def _follow_import(importer: Unit, name: str, seen: set[tuple[Unit, str]]) -> _Place | None:
+    top, _, path = name.partition(".")
+    if not (unit := importer.links.get(top)):
+        return _Place(None, name)
+    while path:
+        if place := _follow(unit, path, seen):
+            return place
+        head, _, rest = path.partition(".")
+        if not (submodule := importer.version_of(joined(unit.name, head))):
+            return _Place(None, name) if unit.source is None else None
+        unit, path = submodule, rest
+    return _Place(unit, "")
+
+
+def _changes(action: Action, home: Unit, path: str) -> bool:
+    if action.kind in ("store", "rebind"):
+        return True
+    if not path:
+        return False
+    if not home.module:  # it has not run, so there is nothing to look at
+        return True
+    head, *attributes = path.split(".")
+    value = namespace(home.module).get(head)
+    method = attributes.pop() if attributes and action.kind == "call" else ""
+    for attribute in attributes:
+        value = getattr_static(value, attribute, value)
+    if isinstance(value, FunctionType):  # what a plain `def` does is among the actions already
+        return action.kind == "call" and (bool(method) or head not in home.outline.calls)
+    if isinstance(value, type):
+        return _class_has_state(value, home, subclassed=action.kind == "subclass")
+    if type(value) in (dict, list, set):
+        return action.kind == "pass" or method in _MUTATORS
+    return not is_plain_value(value)
+
+
+def _class_has_state(kind: type, home: Unit, *, subclassed: bool) -> bool:
+    if subclassed and (issubclass(kind, type) or b"__subclasses__" in (home.source or b"")):
+        return True
+    if top_of(type(kind).__module__) not in _STATELESS_HOMES:
+        return True
+    for base in kind.__mro__:
+        if top_of(base.__module__) in _STATELESS_HOMES:
+            continue
+        if subclassed and "__init_subclass__" in vars(base):
+            return True
+        for name, value in vars(base).items():
+            is_machinery = name.endswith("_") or name.startswith("model_")  # of Python, enum or pydantic
+            if isinstance(value, dict | list | set) and not is_machinery:
+                return True
+    return False
+
+
+def is_plain_value(value: object) -> bool:
+    """Whether sharing it shares no state that an import could add to."""
+    kind = type(value)
+    if issubclass(kind, (*_IMMUTABLE, ModuleType)) or top_of(kind.__module__) in _VALUE_HOMES:
+        return kind.__name__ != "SimpleNamespace"
+    return False

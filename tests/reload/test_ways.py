@@ -1,0 +1,319 @@
+"""Each save is taken in the cheapest way that is whole: a swap, neighbours too, or only by a new process."""
+
+import importlib
+import os
+import shutil
+import sys
+from textwrap import dedent
+
+import pytest
+
+from dsh_core import CompositionError
+from tests.support.code import get, provider, rows, watched, write
+
+
+async def restart_for(tree):
+    """The names of the files for which a reload asks for a new process. It must change nothing."""
+    generation = tree.lease().number
+    with pytest.raises(CompositionError, match="restart needed") as caught:
+        await tree.reload()
+    assert tree.lease().number == generation
+    return [problem.restart_for.name for problem in caught.value.problems]
+
+
+async def broken(tree):
+    with pytest.raises(CompositionError) as caught:
+        await tree.reload()
+    assert [problem.restart_for for problem in caught.value.problems] == [None]
+
+
+# Each is a neighbour whose `names()` lists what has registered, and a way to register NAME with it.
+REGISTERING = {
+    "decorator": (
+        "found = []\ndef route(f): found.append(f.__name__)\ndef names(): return found",
+        "@shared.route\ndef NAME(): ...",
+    ),
+    "decorator with arguments, through a helper": (
+        "found = {}\ndef _put(k): found[k] = 1\ndef route(k):\n    return lambda f: _put(k)\nnames = found.keys",
+        "@shared.route('NAME')\ndef view(): ...",
+    ),
+    "method": ("class R(list): ...\nrouter = R()\nnames = router.copy", "shared.router.append('NAME')"),
+    "alias": ("found = []\nnames = found.copy", "mine = shared.found\nmine.append('NAME')"),
+    "item": ("found = {}\nnames = found.keys", "from shared import found\nfound['NAME'] = 1"),
+    "star": ("found = set()\nnames = found.copy", "from shared import *\nfound.add('NAME')"),
+    "argument": ("found = []\nnames = found.copy", "import bisect\nbisect.insort(shared.found, 'NAME')"),
+    "global": (
+        "found = ()\ndef add(k):\n    global found\n    found += (k,)\ndef names(): return found",
+        "shared.add('NAME')",
+    ),
+    "attribute": ("found = []\ndef names(): return found", "shared.found = ['NAME']"),
+    "__init_subclass__": (
+        "found = []\nclass Base:\n    def __init_subclass__(cls): found.append(cls.__name__)\nnames = found.copy",
+        "class NAME(shared.Base): ...",
+    ),
+    "__subclasses__": (
+        "class Base: ...\ndef names(): return [c.__name__ for c in Base.__subclasses__()]",
+        "class NAME(shared.Base): ...",
+    ),
+    "constructor": (
+        "class Flag:\n    every = []\n    def __init__(self, k): self.every.append(k)\nnames = Flag.every.copy",
+        "shared.Flag('NAME')",
+    ),
+    "singledispatch": (
+        "import functools\n@functools.singledispatch\ndef show(x): ...\n"
+        "def names(): return [c.__name__ for c in show.registry if c is not object]",
+        "class NAME: ...\nshared.show.register(NAME, str)",
+    ),
+}
+
+
+@pytest.mark.parametrize(("shared", "registers"), REGISTERING.values(), ids=REGISTERING)
+async def test_a_neighbour_that_a_module_registers_with_is_loaded_afresh_too(app, tmp_path, shared, registers):
+    def part(name):
+        return {"part.py": "import shared\n" + registers.replace("NAME", name) + "\n"}
+
+    files = {"shared.py": shared, "a.py": provider("a", "shared.names", "import shared"), "c.py": provider("c", 0)}
+    files |= {"b.py": provider("b", 0, "import part"), **part("one")}
+    async with app(files, a="./a.py", b="./b.py", c="./c.py") as tree:
+        write(tmp_path, {"part.py": part("bad")["part.py"] + "1 / 0\n"})
+        await broken(tree)
+        assert list(get(tree, "a")()) == ["one"]
+        with tree.lease() as old:
+            write(tmp_path, part("two"))
+            await tree.reload()
+            assert (list(old["a"]()), list(get(tree, "a")())) == (["one"], ["two"])
+        assert set(tree.history[-1].started) == {"a", "b"}
+
+
+@pytest.mark.parametrize("how", ["its import", "its row", "disabling"])
+async def test_what_a_module_registered_comes_and_goes_with(app, tmp_path, how):
+    registers = provider("b", 0, "import shared\nshared.found.append('b')")
+    files = {"shared.py": "found = []", "a.py": provider("a", "shared.found", "import shared"), "b.py": registers}
+    async with app({**files, "c.py": provider("c", 0)}, a="./a.py", c="./c.py") as tree:
+        without = {name: (tmp_path / name).read_text() for name in ("app.yml", "c.py")}
+        added = {"app.yml": rows(a="./a.py", c="./c.py", b="./b.py")}
+        write(tmp_path, {"c.py": provider("c", 0, "import b")} if how == "its import" else added)
+        before = get(tree, "a")
+        await tree.reload()
+        assert (before, get(tree, "a")) == ([], ["b"])
+        write(tmp_path, {"app.yml": added["app.yml"] + "  disabled: true\n"} if how == "disabling" else without)
+        await tree.reload()
+        assert get(tree, "a") == []
+
+
+async def test_using_a_neighbour_without_changing_it_reloads_one_row(app, tmp_path):
+    shared = """
+        import dataclasses, enum, functools, logging, pydantic, re
+        LIMITS, WORD, log = {"size": 1}, re.compile("a"), logging.getLogger("kit")
+        class Model(pydantic.BaseModel):
+            model_config = {"frozen": True}
+        class Colour(enum.Enum):
+            RED = 1
+        class Error(Exception): ...
+        def logged(f):
+            return functools.wraps(f)(lambda: log.info("called") or f())
+    """
+    head = """
+        from shared import *
+        class Mine(Model):
+            colour: Colour = Colour(1)
+        class Worse(Error): ...
+        @logged
+        def f(size=LIMITS.get("size"), many=len(LIMITS)): ...
+        WORD.match("a")
+    """
+    files = {"shared.py": shared, "a.py": provider("a", 1, head), "b.py": provider("b", 1, "import shared")}
+    async with app(files, a="./a.py", b="./b.py") as tree:
+        write(tmp_path, {"a.py": provider("a", 2, head)})
+        await tree.reload()
+        assert tree.history[-1].started == ("a",)
+
+
+async def test_a_seam_edit_is_refused_whole_until_its_bytes_are_back(kit):
+    seam = "import dataclasses\n@dataclasses.dataclass\nclass Item:\n    name: str\n"
+    files = {"kit/seam.py": seam, "kit/a.py": provider("a", "lambda: Item('x').name", "from .seam import Item")}
+    async with kit(files, "a") as tree:
+        write(
+            kit.folder,
+            {"kit/seam.py": seam + "    price: int\n", "kit/a.py": files["kit/a.py"].replace("'x'", "'y', 1")},
+        )
+        assert "seam.py" in await restart_for(tree)
+        assert "seam.py" in await restart_for(tree)
+        assert get(tree, "a")() == "x"
+        write(kit.folder, {**files, "kit/a.py": files["kit/a.py"].replace("'x'", "'z'")})
+        await tree.reload()
+        assert get(tree, "a")() == ("z" if kit.reloads else "x")
+        assert not [report for report in tree.history if report.kind == "warning" and "seam.py" in report.message]
+
+
+async def test_an_edited_library_refuses_the_config_that_came_with_it(kit, site, tmp_path):
+    write(site, {"kit_lib/__init__.py": "from .deep import N", "kit_lib/deep.py": "N = 1"})
+    async with kit({"kit/a.py": provider("a", "N", "from kit_lib import N")}, "a") as tree:
+        while os.stat(site / "kit_lib/deep.py").st_ctime <= tree.history[0].time:  # the file system's clock is coarse
+            write(site, {"kit_lib/deep.py": "N = 2"})
+        write(tmp_path, {"app.yml": "[]"})
+        assert (await restart_for(tree), get(tree, "a")) == (["deep.py"], 1)
+
+
+async def test_without_watch_new_config_is_not_run_on_an_installed_plugins_old_code(app, site, tmp_path):
+    write(site, {"kit.py": provider("a", 1)})
+    async with app({}, a="kit:main") as tree:
+        write(tmp_path, {"site/kit.py": provider("a", 22), "app.yml": rows(renamed="kit:main")})
+        assert await restart_for(tree) == ["kit.py"]
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+async def test_the_watcher_sees_a_library_change_and_change_back(site, tmp_path, lazy):
+    head = "def n():\n    from kit_lib import N\n    return N" + ("" if lazy else "\nn()")
+    write(tmp_path, {"site/kit_lib.py": "N = 1", "a.py": provider("a", "n", head), "app.yml": rows(a="./a.py")})
+    async with watched(tmp_path / "app.yml") as (tree, report):
+        assert get(tree, "a")() == 1
+        write(tmp_path, {"site/kit_lib.py": "N = 2"})
+        refused = await report()
+        assert (refused.kind, refused.problems[0].restart_for) == ("refused", site / "kit_lib.py")
+        write(tmp_path, {"site/kit_lib.py": "N = 1"})
+        assert (await report()).kind == "reload"
+
+
+async def test_a_compiled_extension_in_a_plugin_loads_and_replacing_it_needs_a_restart(app, tmp_path):
+    original = importlib.import_module("markupsafe._speedups").__file__
+    source = provider("a", "_speedups", "from . import _speedups")
+    write(tmp_path, {"kit_fast/__init__.py": "", "kit_fast/a.py": source})
+    extension = shutil.copy(original, tmp_path / "kit_fast")
+    try:
+        async with app({}, True, a="./kit_fast/a.py") as tree:
+            assert get(tree, "a").__file__ == extension
+            os.unlink(extension)
+            with open(shutil.copy(original, extension), "ab") as file:
+                file.write(b"rebuilt")
+            assert await restart_for(tree) == [os.path.basename(extension)]
+    finally:
+        sys.modules.pop("kit_fast._speedups", None)
+
+
+LIBRARY = """
+found, hooks, level = {}, [], 0
+def command(f):
+    found[f.__name__] = f
+def register(name):
+    hooks.append(name)
+class Base:
+    kinds = []
+    def __init_subclass__(cls):
+        cls.kinds.append(cls.__name__)
+def state():
+    return list(found), list(hooks), list(Base.kinds), level
+"""
+LASTING = [
+    "@kit_lib.command\ndef hello(): ...",
+    "kit_lib.register('hello')",
+    "kit_lib.hooks.append(lambda: 1)",
+    "kit_lib.found['hello'] = lambda: 1",
+    "class Hello(kit_lib.Base): ...",
+    "def set_up():\n    kit_lib.register('hello')\nset_up()",
+    "kit_lib.level = lambda: 1",
+    "kit_lib.Base.kinds = [lambda: 1]",
+]
+
+
+@pytest.mark.parametrize("statement", LASTING)
+async def test_a_module_that_registers_with_a_library_is_never_imported_twice(app, site, tmp_path, statement):
+    write(site, {"kit_lib.py": LIBRARY})
+    files = {"part.py": f"import kit_lib\n{statement}\n", "a.py": provider("a", 1, "import part")}
+    async with app(files, a="./a.py") as tree:
+        state = sys.modules["kit_lib"].state
+        before = state()
+        for edit in ({"part.py": files["part.py"] + "# edited\n"}, {"part.py": "# gone\n"}, {"a.py": provider("a", 1)}):
+            write(tmp_path, {**files, **edit})
+            assert (await restart_for(tree), state()) == (["part.py"], before)
+        write(tmp_path, {**files, "a.py": provider("a", 2, "import part")})
+        await tree.reload()
+        for names in ({"other": "./other.py"}, {"a": "./a.py"}):  # its row is removed, and comes back
+            write(tmp_path, {"other.py": provider("other", 0), "app.yml": rows(**names)})
+            await tree.reload()
+        assert (get(tree, "a"), state()) == (2, before)
+
+
+@pytest.mark.parametrize("statement", [*LASTING, "kit_lib.level = 5"])
+@pytest.mark.parametrize("failure", ["import", "body"])
+async def test_a_refused_edit_leaves_nothing_in_a_librarys_registry(app, site, tmp_path, statement, failure):
+    write(site, {"kit_lib.py": LIBRARY})
+    async with app({"a.py": provider("a", 1)}, a="./a.py") as tree:
+        part = f"import kit_lib\n{statement}\n" + ("1 / 0" if failure == "import" else "")
+        write(tmp_path, {"part.py": part, "a.py": provider("a", "1 / 0", "import part")})
+        await broken(tree)
+        assert sys.modules["kit_lib"].state() == ([], [], [], 0)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "import atexit\natexit.register(exit)",
+        "import threading\nthreading.Thread(target=exit).start()",
+        "import logging\nlogging.getLogger('kit').addHandler(logging.StreamHandler())",
+        "import json\njson.dumps = exit",
+        "import os\nos.environ['KIT_MODE'] = 'new'",
+    ],
+)
+async def test_an_edit_that_adds_a_lasting_effect_is_not_even_tried(app, tmp_path, statement):
+    async with app({"a.py": provider("a", 1)}, a="./a.py") as tree:
+        write(tmp_path, {"a.py": provider("a", 2, f"raise AssertionError('it ran')\n{statement}")})
+        assert await restart_for(tree) == ["a.py"]
+
+
+async def test_an_assignment_into_a_library_that_stays_the_same_is_no_obstacle(app, site, tmp_path):
+    write(site, {"kit_lib.py": LIBRARY})
+    head = "import kit_lib\nkit_lib.level = 3"
+    async with app({"a.py": provider("a", 1, head)}, a="./a.py") as tree:
+        write(tmp_path, {"a.py": provider("a", 2, head)})
+        await tree.reload()
+        assert get(tree, "a") == 2
+
+
+async def test_a_module_that_fails_only_the_second_time_asks_for_a_restart(app, tmp_path):
+    head = "open(__file__ + '.pid', 'x').close()"
+    async with app({"a.py": provider("a", 1, head)}, a="./a.py") as tree:
+        write(tmp_path, {"a.py": provider("a", 2, head)})
+        assert await restart_for(tree) == ["a.py"]
+        write(tmp_path, {"a.py": provider("a", 2, "raise ValueError('already')")})
+        await broken(tree)
+
+
+@pytest.mark.parametrize("first", ["host", "tree"])
+async def test_a_class_that_the_host_holds_is_not_replaced_under_it(app, site, first):
+    files = {"kit/__init__.py": "", "kit/errors.py": "class Error(Exception): ...\n"}
+    write(
+        site,
+        {**files, "kit/a.py": provider("a", 1, "from . import errors"), "kit_host.py": "from kit.errors import Error"},
+    )
+    if first == "host":
+        importlib.import_module("kit_host")
+    async with app({}, True, a="kit.a") as tree:
+        importlib.import_module("kit_host")
+        write(site, {"kit/a.py": provider("a", 2, "from . import errors")})
+        await tree.reload()
+        write(site, {"kit/errors.py": "class Error(ValueError): ...\n"})
+        assert (await restart_for(tree), get(tree, "a")) == (["errors.py"], 2)
+
+
+async def test_a_file_read_while_loading_is_code_and_one_that_the_plugin_writes_is_not(app, tmp_path):
+    source = """
+        from pathlib import Path
+        from dsh_core import plugin
+        HERE = Path(__file__).parent
+        GREETING = (HERE / "greeting.txt").read_text()
+        @plugin(provides=["a"])
+        def main(ctx):
+            starts = HERE / "starts.txt"
+            starts.write_text(starts.read_text() + "x")
+            name = (HERE / "name.txt").read_text()
+            ctx.provide("a", lambda: GREETING + name + (HERE / "news.txt").read_text())
+    """
+    files = {"a.py": dedent(source), "greeting.txt": "a", "name.txt": "b", "news.txt": "c", "starts.txt": ""}
+    async with app(files, a="./a.py") as tree:
+        assert get(tree, "a")() == "abc"
+        for name, restarted in (("greeting.txt", ("a",)), ("name.txt", ("a",)), ("news.txt", ())):
+            write(tmp_path, {name: files[name].upper()})
+            await tree.reload()
+            assert tree.history[-1].started == restarted
+        assert (get(tree, "a")(), (tmp_path / "starts.txt").read_text()) == ("ABC", "xxx")
