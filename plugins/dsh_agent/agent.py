@@ -5,16 +5,16 @@ All that must outlast it is in the log. It adds only what cannot be written down
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import anyio
 
 from dsh_approval.seam import Answer, Denial
 from dsh_core import Context, ContextError
-from dsh_llm.seam import Block, Json, LlmError, Message
+from dsh_llm.seam import Json, LlmError, Message
 from dsh_sessions.seam import Events, Fold, Session, SessionError, flush
 from dsh_tools.seam import Caller
 
@@ -23,6 +23,7 @@ from .choices import Choices
 from .driver import Driver
 from .listeners import Listeners
 from .questions import log_answer
+from .record import as_message
 from .seam import (
     AGENT_STATE,
     COMPACTOR,
@@ -220,7 +221,7 @@ class LiveAgent:
             self._log_steering()
             if work.options and work.options.plan:
                 self.choices.set_plan(True)
-            start = {"turn": turn.number, **_came_with(work)}
+            start = {"turn": turn.number, **_came_with(replace(work, options=self.choices.of_turn))}
             if work.message and work.message.id in self.state.queue:
                 start["messageId"] = work.message.id
             if turn.parent:
@@ -243,7 +244,7 @@ class LiveAgent:
             return await before.retry_close()
         spec = spec or (before.turn.spec if before else TurnSpec())
         turn = self._new_turn(logged.number, spec.with_json(logged.spec))
-        replay.restore_counts(turn)
+        replay.restore_counts(turn, above_too=before is None)
         if self._given_up:
             turn.cancel.set()
         self._given_up = False
@@ -410,17 +411,6 @@ class LiveAgent:
             return rights.effective(None, own, above)
         with gen:
             return rights.effective(gen, own, above)
-
-
-def as_message(prompt: Prompt) -> Message:
-    if isinstance(prompt, Message):
-        return prompt
-    if isinstance(prompt, str):
-        return Message.user(prompt)
-    blocks: tuple[Any, ...] = tuple(prompt) if isinstance(prompt, Iterable) else (None,)
-    if all(isinstance(block, Block) for block in blocks):
-        return Message("user", blocks, kind="user")
-    raise TypeError(f"A prompt is text, a Message, or a list of blocks such as Text and Image. This is {prompt!r}.")
 
 
 def _came_with(work: _Work) -> dict[str, Any]:

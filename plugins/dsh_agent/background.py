@@ -61,12 +61,13 @@ class Background:
 
     async def start(self, call: Invocation, task: Task, *, id: str | None = None, fork: bool = False) -> ToolResult:
         """Give *task* to a new child, or to the inactive child *id*."""
-        if len(_running(call.caller)) >= self._most:
-            raise ToolError(f"{self._most} subagents are at work already. Wait for one, or interrupt it.")
         if not (runners := call.gen.get(RUNNERS)):
             raise ToolError("These agents cannot work in the background.")
         id = id or f"subagent-{uuid4()}"
-        await self._tasks.start(_work, runners, call, task, id, fork)
+        async with call.caller.state.setdefault("subagents/starting", anyio.Lock()):  # so that the count is right
+            if len(_running(call.caller)) >= self._most:
+                raise ToolError(f"{self._most} subagents are at work already. Wait for one, or interrupt it.")
+            await self._tasks.start(_work, runners, call, task, id, fork)
         text = f"Subagent {id} is at work. Its report will come as a message, so do not poll for it."
         return ToolResult.of(text, {"sessionId": id})
 

@@ -90,7 +90,7 @@ class Calls:
         if turn.cancel:
             return record.INTERRUPTED if earlier.has_acted(call) else record.NOT_STARTED
         if self._output and call.name == OUTPUT_TOOL:
-            return self._output.judge_call(call)
+            return await self._output.judge_call(call)
 
         with self._ctx.lease() as gen:
             pipeline = gen[PIPELINE]

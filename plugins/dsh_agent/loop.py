@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from pydantic import Field
 
-from dsh_core import Context, Generation, optional, plugin
+from dsh_core import CHECKS, Context, Generation, optional, plugin
 from dsh_llm.seam import DEFAULT_MODEL, LLM, FinishReason, LlmError, Message, Reply
 from dsh_sessions.seam import Events
 from dsh_tools.seam import EXECUTE, PIPELINE
@@ -14,6 +14,7 @@ from dsh_tools.seam import EXECUTE, PIPELINE
 from . import images, record, replay, tokens
 from .ask import ask, request_for
 from .calls import Calls, note_beginning
+from .checks import tools_that_cannot_run
 from .config import Settings
 from .output import Output
 from .replay import OpenStep
@@ -85,7 +86,7 @@ class Steps:
         elif step.answer.tool_calls:
             done = bool(output and replay.typed_output(turn.agent.session))
         else:
-            done = output.judge_text(step.answer.text) if output else True
+            done = await output.judge_text(step.answer.text) if output else True
         turn.log(Events.STEP_END, usage=step.usage.to_json())
         return "completed" if done else None
 
@@ -143,4 +144,5 @@ def _reached(turn: Turn, limits: Mapping[str, float | None], where: str) -> Iter
 def loop(ctx: Context, config: Config) -> None:
     """Run each step of a turn: a model request, then its tool calls."""
     ctx.provide(LOOP, Steps(ctx, config))
+    ctx.contribute(CHECKS, ctx.id, tools_that_cannot_run)
     ctx.on(EXECUTE, note_beginning, prepend=True)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from inspect import isawaitable
 from typing import Any
 
 from pydantic_core import from_json
 
 from dsh_llm.seam import Json, LlmError, Message, ModelInfo, Request, ToolCall, ToolSpec
 from dsh_sessions.seam import Events
-from dsh_tools.seam import ToolResult
+from dsh_tools.seam import ToolError, ToolResult
 
 from .record import say
 from .replay import since
@@ -37,14 +38,14 @@ class Output:
         tool = ToolSpec(TOOL, "Give your final answer. Call this last, and alone.", schema)
         return replace(request, tools=(*request.tools, tool), tool_choice="required" if request.tools else tool)
 
-    def judge_call(self, call: ToolCall) -> ToolResult:
-        fault = self._judge(call.arguments)
+    async def judge_call(self, call: ToolCall) -> ToolResult:
+        fault = await self._judge(call.arguments)
         return ToolResult.error(f"{fault}\nCall {TOOL} again.") if fault else ToolResult.of("Accepted.")
 
-    def judge_text(self, text: str) -> bool:
+    async def judge_text(self, text: str) -> bool:
         """Say whether an answer with no calls is the value. If it is not, the model is told why."""
         fenced = _FENCED.fullmatch(text)
-        if not (fault := self._judge(fenced[1] if fenced else text)):
+        if not (fault := await self._judge(fenced[1] if fenced else text)):
             return True
         header = Events.REQUEST_HEADER.last(self._turn.agent.session)
         by_tool = header and any(tool["name"] == TOOL for tool in header["header"]["tools"])
@@ -59,15 +60,16 @@ class Output:
         if len(faults) > self._turn.spec.output_retries:
             raise LlmError("INVALID_OUTPUT", f"The model gave no valid output in {len(faults)} tries. {faults[-1]}")
 
-    def _judge(self, text: str) -> str:
+    async def _judge(self, text: str) -> str:
         """Log the value in *text*, or else what is wrong with it, which is returned."""
         try:
             value = self._parse(text)
             if validate := self._turn.spec.validate:
-                validate(value)
+                if isawaitable(validating := validate(value)):
+                    await validating
             else:
                 _validate(self._schema, value)
-        except ValueError as error:
+        except (ValueError, ToolError) as error:
             fault = f"That is not valid: {str(error)[:2000]}"
             self._turn.log(Events.TURN_OUTPUT, fault=fault)
             return fault
@@ -87,19 +89,6 @@ def _wrap(schema: Json) -> Json:
     value = {key: part for key, part in schema.items() if key not in (*shared, "$schema")}
     wrapper = {"type": "object", "properties": {"value": value}, "required": ["value"], "additionalProperties": False}
     return wrapper | shared
-
-
-def check_schema(schema: object) -> None:
-    """Raise `ValueError` unless *schema* is a JSON Schema."""
-    from jsonschema import SchemaError
-    from jsonschema.validators import validator_for
-
-    if not isinstance(schema, dict):
-        raise ValueError(f"a JSON Schema is an object, such as {{'type': 'string'}}, and this is {schema!r}")
-    try:
-        validator_for(schema).check_schema(schema)
-    except SchemaError as error:
-        raise ValueError(f"it is not a JSON Schema: {error.message}, at {error.json_path}") from None
 
 
 def _validate(schema: Json, value: Any) -> None:

@@ -72,8 +72,8 @@ def open_step(session: Session) -> OpenStep | None:
     return step
 
 
-def restore_counts(turn: Turn) -> None:
-    """Bring a new `Turn` up to where the open turn of its log stands."""
+def restore_counts(turn: Turn, above_too: bool) -> None:
+    """Bring a new `Turn` up to where the open turn of its log stands, and perhaps the turns that it works for."""
     spent, requests = Usage(), 0
     for event in since(turn.agent.session, Events.TURN_START):
         match event.type:
@@ -91,7 +91,7 @@ def restore_counts(turn: Turn) -> None:
                 requests += event.data["requests"]
             case Events.USER_MESSAGE if event.data.get("source", {}).get("kind") == CONTINUATION:
                 turn.continuations += 1
-    for each in turn.lineage:
+    for each in turn.lineage if above_too else [turn]:
         each.usage += spent
         each.requests += requests
 

@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 from dsh_agent.harness import Harness
+from dsh_agent.seam import RUNNERS
 from dsh_core import plugin
 from dsh_llm.seam import TextDelta
 from dsh_tools.seam import add_tool
@@ -71,3 +72,24 @@ async def running(agent, prompt):
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(run)
         yield turn
+
+
+def runners(harness):
+    with harness.tree.lease() as gen:
+        return gen[RUNNERS]
+
+
+async def listen(harness, event, listener):
+    """Mount *listener* in a row of its own."""
+    async with harness.tree.edit() as edit:
+        edit.add(f"on-{event}".replace("/", "-"), plugin(lambda ctx: ctx.on(event, listener) and None))
+
+
+async def until(agent, type, count=1):
+    """Wait until *agent* has logged *count* events of *type*."""
+    enough = anyio.Event()
+    stop = agent.session.subscribe(lambda event: enough.set() if len(logged(agent, type)) >= count else None)
+    if len(logged(agent, type)) < count:
+        with anyio.fail_after(120):
+            await enough.wait()
+    stop()

@@ -1,4 +1,4 @@
-"""A real model on a loopback port. Import `local_model` into a test module or a `conftest.py`."""
+"""Real models on a loopback port. Import a fixture into a test module or a `conftest.py`."""
 
 import socket
 import subprocess
@@ -17,11 +17,21 @@ MODEL = "smollm2"
 @pytest.fixture(scope="session")
 def local_model(tmp_path_factory):
     """The server's URL, without `/v1`. It speaks chat completions, Messages and Responses, and needs no key."""
+    yield from _serve(tmp_path_factory, "--tools")
+
+
+@pytest.fixture(scope="module")
+def granite(tmp_path_factory):
+    """Like `local_model`, for a larger model named `granite`, which calls tools with no examples."""
+    yield from _serve(tmp_path_factory, "--model", "granite")
+
+
+def _serve(tmp_path_factory, *options):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     log = tmp_path_factory.mktemp("local-model") / "log"
     # One thread: llama.cpp's threads spin while they wait for each other, which is very slow on busy cores.
-    command = [sys.executable, shared("local-model"), "--port", str(port), "--tools", "--", "--threads", "1"]
+    command = [sys.executable, shared("local-model"), "--port", str(port), *options, "--", "--threads", "1"]
     with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
             while not _healthy(port):

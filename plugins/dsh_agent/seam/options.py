@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -149,7 +149,14 @@ class TurnSpec:
     deps: Any = None
     """What the turn's tools find in `call.caller.deps`."""
     validate: Callable[[Any], object] | None = None
-    """Used in place of the schema. It takes a JSON value, and raises `ValueError` to send it back to the model."""
+    """Used in place of the schema. It takes a JSON value, and raises `ValueError` to send it back to the model.
+
+    It may be async.
+    """
+
+    def __post_init__(self) -> None:
+        if self.output_schema is not None and self.validate is None:
+            _check_schema(self.output_schema)
 
     def to_json(self) -> dict[str, Any]:
         spec: dict[str, Any] = {"instructions": self.instructions, "limits": self.limits.to_json()}
@@ -168,6 +175,28 @@ class TurnSpec:
             output_retries=logged.get("outputRetries", 2),
             limits=Limits(**logged.get("limits", {})),
         )
+
+
+def _check_schema(schema: object) -> None:
+    from jsonschema import SchemaError
+    from jsonschema.validators import validator_for
+
+    if not isinstance(schema, dict):
+        raise ValueError(f'A JSON Schema is an object, such as {{"type": "string"}}, and this is {schema!r}.')
+    try:
+        validator_for(schema).check_schema(schema)
+    except SchemaError as error:
+        raise ValueError(f"This is not a JSON Schema: {error.message}, at {error.json_path}.") from None
+    for reference in _references(schema):
+        if not reference.startswith("#"):
+            raise ValueError(f"A model is sent one schema, whole, so it cannot refer to {reference!r}. Use $defs.")
+
+
+def _references(part: object) -> Iterator[str]:
+    if isinstance(part, dict) and isinstance(part.get("$ref"), str):
+        yield part["$ref"]
+    for inner in part.values() if isinstance(part, dict) else part if isinstance(part, list) else ():
+        yield from _references(inner)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -201,4 +230,11 @@ class Role:
 
 
 _NO_ROLE = Role()
-ROLES = Point[Role]("agent/roles")
+
+
+def _is_role(role: object) -> None:
+    if not isinstance(role, Role):
+        raise TypeError(f"a role is a Role(...), and this is {type(role).__name__}")
+
+
+ROLES = Point[Role]("agent/roles", check=_is_role)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass, field
@@ -104,10 +105,22 @@ class Compactor(Protocol):
         """
 
 
+def _is_section(section: object) -> None:
+    advice = 'a section is a plain function of (gen, caller) that gives text. Write lambda gen, caller: "the text"'
+    if not callable(section) or inspect.iscoroutinefunction(section):
+        raise TypeError(advice)
+    try:
+        inspect.signature(section).bind(None, None)
+    except TypeError:
+        raise TypeError(advice) from None
+    except ValueError:  # a built-in that has no signature
+        pass
+
+
 LOOP = Service[Loop]("agent-loop")
 PROMPTER = Service[Prompter]("system-prompt")
 COMPACTOR = Service[Compactor]("compaction")
-PROMPT = Point[Section]("agent/prompt")
+PROMPT = Point[Section]("agent/prompt", check=_is_section)
 
 SESSION_START = Event[Generation, Caller, Literal["startup", "resume"]]("agent/session-start")
 """Serial, before the first prompt that an agent takes after its log is opened. A listener may append messages."""
