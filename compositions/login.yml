@@ -5,6 +5,7 @@
 - {id: base-context, disabled: true}
 - {id: base-sessions, disabled: true}
 - {id: base-agent, disabled: true}
+- {id: base-conversation, disabled: true}
 - id: app-login
   name: app-login
   config:

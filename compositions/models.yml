@@ -5,5 +5,6 @@
 - {id: base-context, disabled: true}
 - {id: base-sessions, disabled: true}
 - {id: base-agent, disabled: true}
+- {id: base-conversation, disabled: true}
 - id: app-models
   name: app-models

@@ -7,14 +7,32 @@ import os
 import sys
 from collections.abc import Sequence
 
+from . import _brand
 from ._arguments import Launch, parse
+from ._brand import Brand, say
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(
+    argv: Sequence[str] | None = None,
+    *,
+    profile: str | None = None,
+    terminal: str | None = None,
+    name: str = "dsh",
+    version: str | None = None,
+    description: str | None = None,
+) -> int:
+    """Run the command line, and return its exit code. With keywords, it is the command of a build of your own.
+
+    *profile* is the build's composition. It runs when no command is given, and lies beneath each command that is,
+    so that the command sees the build's rows. *terminal* is the command to run at a terminal when none is given.
+    *name*, *version* and *description* are for messages, `--version` and `--help`.
+    """
+    _brand.current = Brand(name, profile, terminal, version, description)
+    words = list(sys.argv[1:] if argv is None else argv)
     gc.disable()  # start-up makes little garbage, and many objects for a collection to walk
     try:
         try:
-            return _dispatch(parse(list(sys.argv[1:] if argv is None else argv)))
+            return _dispatch(parse(list(words)), words)
         finally:
             if sys.stdout and not sys.stdout.closed:
                 sys.stdout.flush()
@@ -22,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the interpreter's own last flush complains
         if isinstance(error, BrokenPipeError):
             return 141
-        print(f"dsh: {error}", file=sys.stderr)
+        say(str(error))
         return 1
     except KeyboardInterrupt:
         return 130
@@ -31,7 +49,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         gc.enable()
 
 
-def _dispatch(launch: Launch) -> int:
+def _dispatch(launch: Launch, words: list[str]) -> int:
+    parent = None
+    if launch.watch and not launch.tool and os.name == "posix":
+        from . import _parent
+
+        parent = _parent.Parent.find()
+        if not parent:
+            gc.enable()
+            return _parent.supervise(_same_command(words))
+
     from .._model.errors import CompositionError
 
     try:
@@ -41,8 +68,21 @@ def _dispatch(launch: Launch) -> int:
             return TOOLS[launch.tool](launch)
         from ._run import run
 
-        return run(launch)
+        return run(launch, parent)
     except CompositionError as error:
         for problem in error.problems:
-            print(f"dsh: {problem}", file=sys.stderr)
+            say(str(problem))
         return 2
+
+
+def _same_command(words: list[str]) -> list[str]:
+    """What brings a new process to this same call of `main`."""
+    if words == sys.argv[1:] and sys.argv[0] not in ("", "-"):
+        return [sys.executable, *sys.orig_argv[1:]]
+    # The program made up the arguments, or came from standard input. Running it again could do anything.
+    call = f"main({words!r}, **{_brand.current._asdict()!r})"
+    return [
+        sys.executable,
+        "-c",
+        f"import sys; sys.path[:] = {sys.path!r}; from dsh_core import main; sys.exit({call})",
+    ]

@@ -5,15 +5,26 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from . import _brand
+from ._product import product
+
+if TYPE_CHECKING:
+    from .._composition import Layer
 
 _USAGE = """\
-dsh [TASK]
-       dsh COMMAND [options] [its arguments]
-       dsh --profile NAME|FILE [options] [its arguments]"""
-OPTIONS = ("--profile", "--patch", "--watch", "--dump-config", "--version", "-V")
+%(prog)s [TASK]
+       %(prog)s COMMAND [options] [its arguments]
+       %(prog)s --profile NAME|FILE [options] [its arguments]"""
+_WITH_VALUE = ("--profile", "--patch", "--log-level")
+OPTIONS = (*_WITH_VALUE, "--watch", "--dump-config", "--version", "-V")
+_LEVELS = ("debug", "info", "warning", "error", "critical")
 _TOOLS = {
-    "check": "find every error in a composition, starting nothing",
+    "check": "find the errors in a composition, without running it",
     "tree": "draw the rows, and what each provides and needs",
+    "freeze": "print the pinned distributions that a composition uses",
     "plugins": "list the installed plugins and their config fields",
     "schema": "print a JSON Schema of compositions, for editors",
     "new-plugin": "write a plugin package to start from",
@@ -26,15 +37,28 @@ class Launch(argparse.Namespace):
     profile: str | None = None
     patch: list[str]
     watch: bool = False
+    log_level: str | None = None
     arguments: list[str]
     json: bool = False
     mermaid: bool = False
+    start: bool = False
     name: str
+    kind: str
     names: list[str]
 
     @property
-    def layers(self) -> list[str]:
-        return ["headless" if self.profile is None else self.profile, *self.patch]
+    def title(self) -> str:
+        """The composition that was asked for, or the default one."""
+        return self.profile if self.profile is not None else _brand.current.profile or product()["profile"]
+
+    @property
+    def layers(self) -> list[Layer]:
+        from .._composition import Command, is_name
+
+        build = _brand.current.profile
+        if build and self.title != build and is_name(self.title):
+            return [Command(build, self.title), *self.patch]
+        return [self.title, *self.patch]
 
 
 def parse(words: list[str]) -> Launch:
@@ -58,39 +82,48 @@ def parse(words: list[str]) -> Launch:
         launcher.error(f"{command} and --profile each name a composition. Drop one, or use --patch for a layer.")
     _refuse_lookalike(launch.profile, words)
     if launch.profile is None:
-        launch.profile = "chat" if all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)) else "headless"
+        at_terminal = all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout))
+        launch.profile = _terminal_profile() if at_terminal else launch.title
     launch.arguments = words
     return launch
+
+
+def _terminal_profile() -> str:
+    return _brand.current.terminal or _brand.current.profile or product()["terminal"]
 
 
 def _refuse_lookalike(profile: str | None, words: list[str]) -> None:
     """A composition that was taken for a task would run with none of its restrictions."""
     from .._model.home import home
 
+    name = _brand.current.name
     word = profile or (words[0] if words else "")
-    patch = os.path.join(home(), "profiles", word, "cordis.patch.yml")
+    patch = os.path.join(home(), product()["profilePatch"].replace("{profile}", word))
     if os.path.basename(word) == word and os.path.isfile(patch) and word not in _installed():
-        fix = f"{word!r} is not installed, but has a patch. To apply that, write: dsh headless --patch {patch}"
+        default = _brand.current.profile or product()["profile"]
+        fix = f"{word!r} is not installed, but has a patch. To apply that, write: {name} {default} --patch {patch}"
     elif profile is None and word.lower().endswith((".yml", ".yaml")) and os.path.isfile(word):
-        fix = f"to run this file, write: dsh --profile {word}"
-    elif profile is None and word and f"{word}s" in (*_TOOLS, *_installed()):
+        fix = f"to run this file, write: {name} --profile {word}"
+    elif profile is None and word and (f"{word}s" in _TOOLS or f"{word}s" in _installed()):
         fix = f"there is no command {word!r}. Did you mean '{word}s'?"
     else:
         return
-    _parser().error(fix + ("" if profile else "\nIf this is a task, put it all in quotes."))
+    _parser().error(fix if profile else f"{fix}\nIf this is a task, put it all in quotes.")
 
 
 def _take_options(words: list[str], *, anywhere: bool) -> list[str]:
     """Remove the launcher's options from the front of *words*, or from anywhere before a `--`."""
     taken: list[str] = []
     at = 0
-    while at < len(words) and words[at] != "--" and (anywhere or not at):
+    while at < len(words) and words[at] != "--":
         if words[at].partition("=")[0] in OPTIONS:
-            end = at + (2 if words[at] in ("--profile", "--patch") else 1)
+            end = at + (2 if words[at] in _WITH_VALUE else 1)
             taken += words[at:end]
             del words[at:end]
-        else:
+        elif anywhere:
             at += 1
+        else:
+            break
     return taken
 
 
@@ -107,10 +140,20 @@ def _patch(text: str) -> str:
 
 
 def _parser() -> argparse.ArgumentParser:
-    description = "Run a composition of plugins. With no command: chat at a terminal, and headless elsewhere."
-    parser = argparse.ArgumentParser("dsh", _USAGE, description, allow_abbrev=False)
+    brand = _brand.current
+    terminal, elsewhere = _terminal_profile(), brand.profile or product()["profile"]
+    default = elsewhere if terminal == elsewhere else f"{terminal} at a terminal, and {elsewhere} elsewhere"
+    description = brand.description or f"Run a composition of plugins. With no command: {default}."
+    parser = argparse.ArgumentParser(brand.name, _USAGE, description, allow_abbrev=False)
     _layer_options(parser)
     parser.add_argument("--watch", action="store_true", help="reload YAML and plugin code on every save")
+    parser.add_argument(
+        "--log-level",
+        metavar="LEVEL",
+        type=str.lower,
+        choices=_LEVELS,
+        help=f"what plugins log to standard error: {', '.join(_LEVELS)} (default: warning)",
+    )
     parser.add_argument(
         "--dump-config",
         dest="tool",
@@ -123,10 +166,13 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _tool_parser(tool: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(f"dsh {tool}", description=_TOOLS[tool].capitalize() + ".", allow_abbrev=False)
-    if tool in ("check", "tree", "schema"):
+    description = f"{_TOOLS[tool][0].upper()}{_TOOLS[tool][1:]}."
+    parser = argparse.ArgumentParser(f"{_brand.current.name} {tool}", description=description, allow_abbrev=False)
+    if tool in ("check", "tree", "freeze", "schema"):
         _layer_options(parser)
         parser.add_argument("profile", nargs="?", default=argparse.SUPPRESS, help="the same as --profile")
+    if tool == "check":
+        parser.add_argument("--start", action="store_true", help="briefly start every row, to see all that they offer")
     if tool in ("tree", "plugins"):
         formats = parser.add_mutually_exclusive_group()
         formats.add_argument("--json", action="store_true", help="print JSON")
@@ -135,7 +181,10 @@ def _tool_parser(tool: str) -> argparse.ArgumentParser:
     if tool == "plugins":
         parser.add_argument("names", nargs="*", metavar="NAME", help="only these, with each nested field explained")
     if tool == "new-plugin":
+        from ._scaffold import DEFAULT_KIND, kinds
+
         parser.add_argument("name", metavar="NAME", help="the plugin's name, and that of its new folder")
+        parser.add_argument("--kind", choices=kinds(), default=DEFAULT_KIND, help="what it is (default: %(default)s)")
     return parser
 
 
@@ -143,16 +192,17 @@ class _Version(argparse.Action):
     def __call__(self, *_: object, **__: object) -> None:
         from importlib.metadata import version
 
-        print(f"dsh {version('dsh-py')}")
+        print(_brand.current.name, _brand.current.version or version("dsh-py"))
         raise SystemExit(0)
 
 
-def _installed() -> list[str]:
+def _installed() -> Mapping[str, object]:
     from .._code.entry_points import COMPOSITIONS, installed
 
-    return sorted(installed(COMPOSITIONS))
+    return installed(COMPOSITIONS)
 
 
 def _commands() -> str:
     lines = ["commands:", *(f"  {name:<21} {summary}" for name, summary in _TOOLS.items())]
-    return "\n".join([*lines, "", "installed compositions (dsh NAME --help):", "  " + ", ".join(_installed())])
+    heading = f"installed compositions ({_brand.current.name} NAME --help):"
+    return "\n".join([*lines, "", heading, "  " + ", ".join(sorted(_installed()))])

@@ -62,7 +62,8 @@ def text(plugins: Sequence[Mapping[str, Any]], detail: bool) -> str:
         if "broken" in plugin:
             lines.append(f"    broken: {plugin['broken']}")
             continue
-        lines += [f"    {plugin['about']}"] * bool(plugin["about"])
+        if plugin["about"]:
+            lines.append(f"    {plugin['about']}")
         lines += [f"    {key} {', '.join(plugin[key])}" for key in ("provides", "inject", "uses") if plugin[key]]
         lines += _fields(plugin["config"], "config", plugin["config"].get("$defs", {}), detail)
     return "\n".join(lines) or "(no plugins are installed)"
@@ -79,7 +80,7 @@ def _fields(schema: Any, path: str, models: Mapping[str, Any], detail: bool) -> 
     yield from _fields(schema.get("items") or schema.get("additionalProperties"), f"{path}.*", models, detail)
     for key, field in schema.get("properties", {}).items():
         default = f" = {json.dumps(field['default'])}" if field.get("default") is not None else ""
-        required = ", required" * (key in schema.get("required", ()))
+        required = ", required" if key in schema.get("required", ()) else ""
         about = f"  # {field['description']}" if detail and "description" in field else ""
         yield f"    {path}.{key}: {_type(field)}{required}{default}{about}"
         if detail:
@@ -129,6 +130,7 @@ def schema(rows: Sequence[Row]) -> dict[str, Any]:
             "inject": {"type": "array", "items": {"type": "string"}},
             "isolate": {"type": "object", "additionalProperties": {"type": ["boolean", "string"]}},
             "intercept": {"type": "object", "additionalProperties": {"type": "object"}},
+            "requires": {"type": "array", "items": {"type": "string"}},
             "home": {"type": "array"},
             "compat": {"type": "object"},
             "version": {"const": 1},

@@ -36,7 +36,8 @@ def text(rows: Sequence[RowInfo]) -> str:
         for row in members.get(parent, ()):
             last = row is members[parent][-1]
             facts = [row.id + (f" ({row.name})" if row.name not in ("", row.id) else "")]
-            facts += ["disabled"] * (row.state == "disabled")
+            if row.state == "disabled":
+                facts.append("disabled")
             needs = {"provides": row.provides, "injects": row.inject, "uses": row.uses}
             facts += [f"{verb} {', '.join(names)}" for verb, names in needs.items() if names]
             facts.append(f"[{', '.join(map(_short, _layers(row)))}]")

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ._composer import Composer, Composition, Layer
+from ._composer import Command, Composer, Composition, Layer, remembered
+from ._files import is_name
 
-__all__ = ["Composition", "Layer", "compose"]
+__all__ = ["Command", "Composition", "Layer", "compose", "is_name", "remembered"]
 
 
 def compose(layers: Sequence[Layer], previous: Composition | None = None) -> Composition:

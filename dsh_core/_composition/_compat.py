@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
@@ -15,6 +16,9 @@ class Compat:
     product: str = ""
     prefixes: list[str] = field(default_factory=list)
     """What the product's plugin names start with. Names below are written without it."""
+    scripts: list[str] = field(default_factory=list)
+    """Globs for the names of plugins that are written in the product's `language`, and so cannot load here."""
+    language: str = ""
     ids: dict[str, str] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)
     absent: list[str] = field(default_factory=list)
@@ -37,11 +41,16 @@ class Compat:
                 raise value.error(f"`compat` has no key {key!r}.{suggest(key, names)}")
             old = getattr(self, key)
             value.expect(type(old), f"`{key}`", KINDS[type(old)])
-            for inner in value.data.values() if isinstance(old, dict) else value.data if isinstance(old, list) else ():
-                for text in inner.expect(list, "each entry", "a list") if key in ("keys", "implied") else [inner]:
-                    text.expect(str, "each entry", "text")
+            if isinstance(old, str):
+                setattr(self, key, value.data)
+                continue
+            entries = list(value.data.values()) if isinstance(old, dict) else value.data
+            if key in ("keys", "implied"):
+                entries = [text for entry in entries for text in entry.expect(list, "each entry", "a list")]
+            for text in entries:
+                text.expect(str, "each entry", "text")
             new = value.plain((), {}, [])
-            setattr(self, key, old | new if isinstance(old, dict) else old + new if isinstance(old, list) else new)
+            setattr(self, key, old | new if isinstance(old, dict) else old + new)
 
     def foreign(self, name: object) -> str:
         """*name* without the prefix if it is one of the product's plugin names, and otherwise nothing."""
@@ -49,6 +58,18 @@ class Compat:
             if isinstance(name, str) and name.startswith(prefix):
                 return name.removeprefix(prefix)
         return ""
+
+    def is_script(self, name: str) -> bool:
+        """No such name has the form `module:attr`, or that of a Python file."""
+        is_python = name.partition(":")[0].endswith(".py") or name.partition(":")[2].isidentifier()
+        return not is_python and any(fnmatchcase(name, glob) for glob in self.scripts)
+
+    def refuse_script(self, id: str, name: Value) -> Problem:
+        return name.problem(
+            f"{id!r} cannot load {name.data!r}: no plugin of that name is installed, and {self.product}'s "
+            f"{self.language} plugins do not load here. To go on without it, and leave this file as {self.product} "
+            f"needs it, put `- {{id: {json.dumps(id)}, disabled: true}}` in a file of your own, and add --patch FILE."
+        )
 
     def lacks(self, name: str) -> bool:
         listed = (*self.absent, *self.switches, *self.restrictions)

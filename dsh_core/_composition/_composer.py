@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from .._code.entry_points import COMPOSITIONS, installed
+from .._code.entry_points import COMPOSITIONS, PLUGINS, installed
 from .._model.errors import CompositionError, Problem, suggest
 from .._model.home import home
 from .._model.row import Row
@@ -20,14 +20,26 @@ from ._compat import Compat
 from ._draft import FIELDS, Draft
 from ._value import Value, wrap
 
-Layer = str | Path | Sequence[Mapping[str, Any]]
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    """A layer that is an installed composition on top of a build. It runs its own app, with the build's rows."""
+
+    build: str
+    name: str
+
+
+Layer = str | Path | Sequence[Mapping[str, Any]] | Command
+
+remembered: dict[Path, str] = {}
+"""Files as they were read before this tree's first load, by a predecessor process or by `dsh check`."""
 
 MAX_NESTING = 32
 MAX_FILES = 1000
 MAX_SUGGESTIONS = 50
 """Each one compares a word with every id, so thousands of unknown ids would take minutes."""
 _ROW_KEYS = ("id", *FIELDS, "group", "insert")
-_DIRECTIVES = ("include", "home", "compat", "version")
+_DIRECTIVES = ("include", "home", "compat", "requires", "version")
 _GROUP = "cordis:group"
 
 
@@ -45,12 +57,13 @@ class Composition:
     """The working folder at the first load, against which layers resolve."""
     installed: set[str] = field(default_factory=set)
     """The installed compositions that were applied."""
+    requires: list[str] = field(default_factory=list)
 
 
 class Composer:
     def __init__(self, previous: Composition | None) -> None:
         self.result = Composition(folder=previous.folder) if previous else Composition()
-        self._before = previous.texts if previous else {}
+        self._before = previous.texts if previous else remembered
         self._root = Draft("", None, group=True)
         self._drafts: dict[str, Draft] = {}
         self._repeats: dict[str, int] = {}
@@ -72,30 +85,66 @@ class Composer:
         """Whether a file could not be read, so that any id may be one of its rows."""
 
     def layer(self, layer: Layer, first: bool) -> None:
+        rows_before, installed_before = set(self._drafts), set(self.result.installed)
         with self._noting():
-            if isinstance(layer, str | os.PathLike):
+            if isinstance(layer, Command):
+                self._command(layer)
+            elif isinstance(layer, str | os.PathLike):
                 self._include(layer, Value(None), self._root)
                 if first and not self.result.texts and not self.result.problems:
                     (path,) = self.result.files
                     raise _files.refusal(path, 1, "the file is empty. Add rows, or write [] for none.")
             else:
                 self._items(wrap(list(layer)), self._root)
+        if installed_before and self.result.installed != installed_before:  # a whole build, given as a patch
+            self._lend(self._drafts.keys() - rows_before, self._partial)
         self._home_layers("")
+
+    def _command(self, command: Command) -> None:
+        """The two are one profile, which has the build's name, so the user's home layers come after both."""
+        self._profile = profile = command.build if _files.is_name(command.build) else ""
+        try:
+            self._include(command.build, Value(None), self._root)
+            rows_of_build, groups_off = set(self._drafts), self._disabled_groups()
+            self._include(command.name, Value(None), self._root)
+        finally:
+            self._profile = ""
+        rows_of_command = self._drafts.keys() - rows_of_build
+        partial = self._disabled_groups() > groups_off
+        self._home_layers(profile)
+        self._lend(self._drafts.keys() - rows_of_command, partial)
+
+    def _lend(self, ids: set[str], partial: bool) -> None:
+        """A build's rows serve a command: its app gives way, as do rows that need a part which the command lacks."""
+        for id in ids:
+            self._drafts[id].standby = True
+            self._drafts[id].spare |= partial
+
+    def _disabled_groups(self) -> set[str]:
+        return {id for id, draft in self._drafts.items() if draft.group and draft.disabled}
 
     def finish(self) -> Composition:
         if not self._incomplete:
-            stack = [(self._root, True)]
-            for group, enabled in stack:
+            groups = [(self._root, True)]
+            for group, group_enabled in groups:
                 for position, draft in enumerate(group.members.values()):
-                    on = enabled and not draft.disabled
-                    if "config" in draft.values and isinstance(draft.name, str):
-                        say = self._say if on else lambda problem, error: None
-                        draft.values["config"] = self._compat.pruned(draft.id, draft.name, draft.values["config"], say)
-                    self.result.rows.append(draft.row(position, self.result.problems if on else []))
+                    enabled = group_enabled and not draft.disabled
+                    self._finish_row(draft, position, enabled)
                     if draft.members:
-                        stack.append((draft, on))
+                        groups.append((draft, enabled))
         self.result.problems = list(dict.fromkeys(self.result.problems))
         return self.result
+
+    def _finish_row(self, draft: Draft, position: int, enabled: bool) -> None:
+        """Nothing is said of a row that is disabled."""
+        if isinstance(draft.name, str):
+            say = self._say if enabled else lambda problem, error: None
+            if "config" in draft.values:
+                draft.values["config"] = self._compat.pruned(draft.id, draft.name, draft.values["config"], say)
+            if enabled and self._compat.is_script(draft.name) and draft.name not in installed(PLUGINS):
+                say(self._compat.refuse_script(draft.id, draft.values["name"]), True)
+                draft.values["disabled"] = Value(True)  # or it would also be reported as not installed
+        self.result.rows.append(draft.row(position, self.result.problems if enabled else []))
 
     @contextmanager
     def _noting(self) -> Iterator[None]:
@@ -171,7 +220,7 @@ class Composer:
         if not (layers := self._home):
             return
         self._home = None
-        self._partial = any(draft.group and draft.disabled for draft in self._drafts.values())
+        self._partial = bool(self._disabled_groups())
         for layer in layers:
             ((kind, relative),) = layer.data.items()
             if not profile and "{profile}" in relative.data:
@@ -188,22 +237,50 @@ class Composer:
         self._shared = False
 
     def _settings(self, sections: Value, parent: Draft) -> None:
-        if sections.data != []:
-            for id, config in sections.expect(dict, "a settings file", "a mapping from row id to config").items():
+        if sections.data == []:
+            return
+        for id, config in sections.expect(dict, "a settings file", "a mapping from row id to config").items():
+            if self._is_known(id):
                 with self._noting():
                     self._row(Value({"id": Value(id, config.mark), "config": config}, config.mark), parent)
+            elif not self._incomplete:  # other programs keep their settings in this file too
+                self._say(config.problem(f"no row is named {id!r}, so this is ignored.{self._nearest(id)}"), False)
+
+    def _is_known(self, id: str) -> bool:
+        return id in self._drafts or id in self._compat.ids or self._compat.lacks(id) or id in self._ids_elsewhere
+
+    def _nearest(self, id: str) -> str:
+        if len(self.result.problems) + len(self.result.warnings) >= MAX_SUGGESTIONS:
+            return ""
+        return suggest(
+            id, chain(self._drafts, (theirs for theirs, ours in self._compat.ids.items() if ours in self._drafts))
+        )
 
     # Items
 
     def _items(self, items: Value, parent: Draft, *, listed: bool = False) -> None:
         """*listed* items are those of a group or an `insert`."""
-        for item in items.expect(list, "a composition", "a list of items that each start with `- `"):
+        entries = items.expect(list, "a composition", "a list of items that each start with `- `")
+        for item in entries:
+            if isinstance(item.data, dict) and "requires" in item.data:
+                self._require(item.data["requires"])
+        for item in entries:
             with self._noting():
                 keys = item.expect(dict, "an item", "a mapping such as `id: NAME`")
                 if directive := next((key for key in _DIRECTIVES if key in keys), None):
                     self._directive(directive, item, parent)
                 else:
                     self._row(item, parent, listed)
+
+    def _require(self, requirements: Value) -> None:
+        """One that is unmet ends the file: whatever else is wrong with it may follow from that."""
+        from ._requires import unmet
+
+        entries = requirements.expect(list, "`requires`", "a list such as [acme-tools>=1.2]")
+        if problems := [problem for entry in entries for problem in unmet(entry)]:
+            self._incomplete = True
+            raise CompositionError(problems)
+        self.result.requires += (entry.data for entry in entries)
 
     def _directive(self, key: str, item: Value, parent: Draft) -> None:
         for other, value in item.data.items():
@@ -217,7 +294,7 @@ class Composer:
         elif key == "version":
             if value.expect(int, "`version`", "a whole number") != 1:
                 raise value.error(f"this file has format version {value.data}, and this dsh reads 1. Upgrade dsh.")
-        else:
+        elif key == "home":
             form = "`patch: PATH` or `settings: PATH`"
             for layer in value.expect(list, "`home`", "a list"):
                 if list(layer.expect(dict, "a home layer", form)) not in (["patch"], ["settings"]):
@@ -257,7 +334,7 @@ class Composer:
                 self._compat.absent.append(id)
                 return
             else:
-                fix = suggest(foreign, [*self._compat.names, *self._compat.absent]) or " Remove the row."
+                fix = suggest(foreign, self._compat.names) or " Remove the row."
                 raise keys["name"].error(f"{name!r} is no plugin of {self._compat.product} that dsh knows.{fix}")
         if not draft:
             if "name" not in keys and not group:
@@ -346,9 +423,7 @@ class Composer:
         if self._compat.lacks(id):
             self._skip(id, f"row {id!r}", item)
         elif not (self._shared and id in self._ids_elsewhere):
-            known = chain(self._drafts, self._compat.ids, self._compat.absent)
-            nearest = suggest(id, known) if len(self.result.problems) < MAX_SUGGESTIONS else ""
-            fix = nearest or " To add a row, give it a `name`."
+            fix = self._nearest(id) or " To add a row, give it a `name`."
             raise item.data["id"].error(f"there is no row {id!r} to patch.{fix}")
 
     @cached_property

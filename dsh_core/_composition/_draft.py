@@ -25,6 +25,7 @@ class Draft:
     members: dict[str, Draft] = field(default_factory=dict)
     values: dict[str, Value] = field(default_factory=dict)
     spare: bool = False
+    standby: bool = False
 
     @property
     def disabled(self) -> bool:
@@ -86,6 +87,7 @@ class Draft:
             position=(position,),
             group=self.group,
             spare=self.spare,
+            standby=self.standby,
             marks=marks,
             base=Path(named.file).parent if named else None,
             **values,

@@ -36,7 +36,16 @@ def locate(name: str, at: Value) -> Path:
     for folder in (spec and spec.submodule_search_locations) or ():
         if (path := Path(folder, f"{name}.yml")).is_file():
             return path
-    raise at.error(f"{owner} offers the composition {name!r}, but has no {name}.yml in {package!r}. Reinstall it.")
+    if not spec:
+        fix = "That package cannot be found. Reinstall it, or mend the entry point."
+    elif spec.submodule_search_locations is None:
+        fix = "That is a module. The entry point must name the package that holds the file."
+    else:
+        fix = (
+            "It was probably built without its package data. With setuptools, add "
+            f'`"{package}" = ["*.yml"]` under [tool.setuptools.package-data], then build and install it again.'
+        )
+    raise at.error(f"{owner} offers the composition {name!r}, but has no {name}.yml in {package!r}. {fix}")
 
 
 def read(path: Path, at: Value) -> str:

@@ -85,7 +85,7 @@ def wrap(data: object, depth: int = 0) -> Value:
 
 
 def merge(old: Value | None, new: Value) -> Value:
-    """Mappings merge, and a list tagged `!append` is added on. Anything else, or what is tagged `!replace`, replaces."""
+    """Mappings merge, and a list tagged `!append` is added on. All else replaces, as does `!replace`."""
     if old is None or new.replace:
         return new
     if isinstance(old.data, dict) and isinstance(new.data, dict):
