@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
-from dsh_core import Generation, Point
+from dsh_core import Generation, Point, Service
 
-__all__ = ["DOCTOR", "Diagnosis", "Examination"]
+if TYPE_CHECKING:
+    from dsh_tools.seam import Caller
+
+__all__ = ["DOCTOR", "PROJECTS", "Diagnosis", "Examination", "Projects", "project_root"]
 
 
 class Diagnosis(NamedTuple):
@@ -25,3 +29,28 @@ Examination = Callable[[Generation, Path], Awaitable[Iterable[Diagnosis]]]
 """Takes the working folder. Only `dsh doctor` calls it, so it may start programs and import what it needs."""
 
 DOCTOR = Point[Examination]("setup/doctor")
+
+
+class Projects(Protocol):
+    """The files in which a project names programs to run."""
+
+    def read(self, file: Path) -> Mapping[str, Any]:
+        """The JSON object in *file*. It is empty if there is no file, or a bad one, of which the user is told."""
+
+    async def trusted(self, file: Path, programs: Sequence[str], content: object, caller: Caller | None) -> bool:
+        """Whether the user lets *file* run its programs. *caller*'s user is asked once for each *content*.
+
+        *programs* has a line to show for each. A change to a script of the project that one names counts as a change
+        of *content*. With nobody to ask, the answer is no, and a warning says what was left out.
+        """
+
+    def warn(self, problem: str) -> None:
+        """Tell the user, once."""
+
+
+PROJECTS = Service[Projects]("projects")
+
+
+def project_root(cwd: Path, markers: Sequence[str] = (".git",)) -> Path:
+    """The nearest folder at or above *cwd* that holds a marker, or else *cwd*."""
+    return next((up for up in (cwd, *cwd.parents) if any(os.path.exists(f"{up}/{m}") for m in markers)), cwd)

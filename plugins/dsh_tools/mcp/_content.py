@@ -1,8 +1,10 @@
 """What a server returns, as what a model can take."""
 
-from pydantic_core import to_json
+import json
+from collections.abc import Iterable
 
 from dsh_llm.seam import Block, Image, Json, Text
+from dsh_wire.seam import encode_json
 
 from ..seam import ToolResult
 
@@ -12,21 +14,58 @@ _MAX_IMAGE_CHARS = 5_000_000
 
 def to_result(answer: Json) -> ToolResult:
     """The answer to a tool call, or to reading a resource."""
-    blocks = [_block(item.get("resource", item)) for item in answer.get("content") or answer.get("contents") or ()]
-    text = "\n".join(block.text for block in blocks if isinstance(block, Text))
-    if not text and answer.get("structuredContent") is not None:
-        text = to_json(answer["structuredContent"]).decode()
+    items = _items(answer.get("content") or answer.get("contents"))
+    blocks = to_blocks(items)
+    texts = [block.text for block in blocks if isinstance(block, Text) and block.text]
+    data = answer.get("structuredContent")
+    if data is not None and not (items and _repeats(data, items)):
+        shown = encode_json(data).decode()
+        for encoded in filter(None, map(_binary, items)):
+            shown = shown.replace(f'"{encoded}"', '"(attached)"')
+        texts.append(shown)
+    text = "\n".join(texts)
     if answer.get("isError"):
         return ToolResult.error(text or "The tool failed, and gave no reason.")
-    return ToolResult((*([Text(text)] if text else []), *(block for block in blocks if isinstance(block, Image))))
+    images = [block for block in blocks if isinstance(block, Image)]
+    return ToolResult((Text(text), *images) if text else tuple(images), value=data)
+
+
+def to_blocks(content: object) -> list[Block]:
+    return [_block(item) for item in _items(content)]
+
+
+def _items(content: object) -> list[Json]:
+    items = [item for item in (content if isinstance(content, list) else [content]) if item]
+    items = [item if isinstance(item, dict) else {"text": str(item)} for item in items]
+    return [item["resource"] if isinstance(item.get("resource"), dict) else item for item in items]
+
+
+def _binary(item: Json) -> str:
+    return str(item.get("data") or item.get("blob") or "")
 
 
 def _block(item: Json) -> Block:
     if isinstance(item.get("text"), str):
         return Text(item["text"])
-    data, kind = item.get("data") or item.get("blob"), item.get("mimeType", "data")
+    data, kind = _binary(item), item.get("mimeType", "data")
     if not data:
         return Text(f"[{item.get('name') or item.get('type')}]({item.get('uri', '')})")
     if kind in _IMAGES and len(data) <= _MAX_IMAGE_CHARS:
         return Image(kind, data)
     return Text(f"[{len(data) * 3 // 4} bytes of {kind}, which cannot be shown]")
+
+
+def _repeats(data: object, items: list[Json]) -> bool:
+    """Whether *data* says only what *items* do. SDKs wrap a plain result in an object of one key."""
+    texts = [item["text"] for item in items if isinstance(item.get("text"), str)]
+    values = list(_parsed(texts))
+    forms = [data, *data.values()] if isinstance(data, dict) and len(data) == 1 else [data]
+    return any(form in (*texts, *values, *items, texts, values, items) for form in forms)
+
+
+def _parsed(texts: Iterable[str]) -> Iterable[object]:
+    for text in texts:
+        try:
+            yield json.loads(text)
+        except (ValueError, RecursionError):
+            yield text

@@ -1,6 +1,7 @@
 """A server that is a child process, with one message a line."""
 
 import os
+import re
 import signal
 from asyncio.subprocess import PIPE, Process
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -8,12 +9,12 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 from anyio.abc import TaskGroup
-from pydantic_core import to_json
 
 from dsh_llm.seam import Json
+from dsh_wire.seam import decode_json, encode_json
 
 from .._child import child
-from ._rpc import MAX_MESSAGE_BYTES, Connection
+from ._connection import MAX_MESSAGE_BYTES, Connection
 
 _INHERITED = "HOME LANG LC_ALL LC_CTYPE LOGNAME NODE_EXTRA_CA_CERTS PATH SHELL SSL_CERT_FILE TERM TMPDIR TZ USER"
 
@@ -28,21 +29,31 @@ class _Stdio(Connection):
         tasks.start_soon(self._read)
         tasks.start_soon(self._read_errors)
 
-    async def send(self, message: Json, mirrored: Mapping[str, object]) -> None:
+    async def carry(self, message: Json) -> None:
         with suppress(ConnectionError):  # the reader finds out why
-            self.stdin.write(to_json(message) + b"\n")
+            self.stdin.write(encode_json(message) + b"\n")
             await self.stdin.drain()
 
     async def _read(self) -> None:
         try:
             async for line in self._stdout:
-                self.receive(line)
+                self._receive_line(line)
         except ValueError:
             self.lose(f"it sent a message of over {MAX_MESSAGE_BYTES >> 20} MiB.")
         with anyio.move_on_after(0.5):
             await self._process.wait()
         words = self._last_words.decode(errors="replace").strip()
         self.lose(f"it exited with status {self._process.returncode}. {words}".strip())
+
+    def _receive_line(self, line: bytes) -> None:
+        try:
+            self.receive(decode_json(line))
+        except ValueError as error:
+            # Servers print banners. But an answer that cannot be read must not leave its call waiting.
+            if b'"jsonrpc"' in line and b'"result"' in line:
+                found = re.match(rb'[^[]{0,40}?"id": ?(\d+)', line) or re.search(rb'"id": ?(\d+)[^]]*$', line[-50:])
+                if found:
+                    self.receive({"id": int(found[1]), "error": {"message": f"text that is not JSON: {error}."}})
 
     async def _read_errors(self) -> None:
         while data := await self._stderr.read(1 << 16):

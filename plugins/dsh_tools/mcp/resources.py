@@ -1,24 +1,21 @@
 """The tools that read MCP servers' resources. They are offered only while some server has any."""
 
-from collections.abc import Awaitable, Callable
-
-from dsh_core import Context, Point, plugin
+from dsh_core import Context, Generation, plugin
 from dsh_llm.seam import Json
 
-from ..seam import Invocation, ToolError, ToolResult, add_tool
-from ._content import to_result
-
-RESOURCES = Point[Callable[[str, Json], Awaitable[Json]]]("mcp/resources")
-"""By server name: what sends it a request."""
+from ..seam import Caller, Invocation, ToolError, ToolResult, add_tool
+from ._registry import servers_in
 
 
 @plugin
 def resources(ctx: Context) -> None:
     """The `list_mcp_resources`, `list_mcp_resource_templates` and `read_mcp_resource` tools."""
     for function in (list_mcp_resources, list_mcp_resource_templates, read_mcp_resource):
-        add_tool(
-            ctx, function, kind="read", parallel=True, subject="server", offered=lambda g, _: g.contributions(RESOURCES)
-        )
+        add_tool(ctx, function, kind="read", parallel=True, subject="server", offered=_with_resources)
+
+
+def _with_resources(gen: Generation, caller: Caller) -> list[str]:
+    return [name for name, server in servers_in(gen, caller.cwd).items() if server.offers("resources")]
 
 
 async def list_mcp_resources(call: Invocation, server: str, cursor: str = "") -> Json:
@@ -33,12 +30,15 @@ async def list_mcp_resource_templates(call: Invocation, server: str, cursor: str
 
 async def read_mcp_resource(call: Invocation, server: str, uri: str) -> ToolResult:
     """Read an MCP server's resource."""
+    from ._content import to_result
+
     return to_result(await _ask(call, server, "resources/read", {"uri": uri}))
 
 
 async def _ask(call: Invocation, server: str, method: str, params: Json) -> Json:
-    servers = call.gen.contributions(RESOURCES)
+    servers = _with_resources(call.gen, call.caller)
     if server not in servers:
         raise ToolError(f"No server called {server!r} has resources. These do: {', '.join(servers)}.")
-    answer = await servers[server](method, params)
+    found = servers_in(call.gen, call.caller.cwd)[server]
+    answer = await found.request(method, params, found.exchange(call.caller.session.info.id, call.caller.answerer))
     return {key: answer[key] for key in ("resources", "resourceTemplates", "contents", "nextCursor") if key in answer}
