@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -18,11 +18,6 @@ def homes(ctx: Context, dsh: str | None, agents: str | None) -> tuple[Path, Path
     """`$DSH_HOME` and the folder shared with other agents, unless a row's config names others."""
     shared = Path(os.environ.get("DSH_AGENTS_HOME") or "~/.agents").expanduser().absolute()
     return ctx.path(dsh, "dshHome") if dsh else home(), ctx.path(agents, "agentsHome") if agents else shared
-
-
-def project_root(cwd: Path, markers: Iterable[str] = (".git",)) -> Path:
-    """The nearest folder at or above *cwd* that holds a marker, or else *cwd*."""
-    return next((up for up in (cwd, *cwd.parents) if any(os.path.exists(f"{up}/{m}") for m in markers)), cwd)
 
 
 class Reader(Generic[T]):

@@ -9,9 +9,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from dsh_core import Context, Generation, plugin
+from dsh_setup.seam import project_root
 
-from ._files import Reader, homes, project_root
-from ._skill_file import parse
+from ._files import Reader, homes
 from .seam import SKILLS, Skill
 
 _MAX_BYTES = 1048576
@@ -30,7 +30,7 @@ class FolderSkills:
         self._config = config
         self._custom = [ctx.path(folder, "customSkillDirs") for folder in config.customSkillDirs]
         self._personal = [folder / "skills" for folder in homes(ctx, config.dshHome, config.agentsHome)]
-        self._reader = Reader(parse, _MAX_BYTES, told)
+        self._reader = Reader(self._parse, _MAX_BYTES, told)
         self._frozen: dict[Path, Mapping[str, Skill]] = {}
 
     async def list(self, gen: Generation, cwd: Path) -> Mapping[str, Skill]:
@@ -40,6 +40,7 @@ class FolderSkills:
         if self._config.includeDefaultRoots:
             project = project_root(cwd)
             roots = [project / ".dsh/skills", project / ".agents/skills", *roots, *self._personal]
+            roots += [project / ".claude/skills", project / ".claude/commands"]
         skills: dict[str, Skill] = {}
         for root in roots:
             skills = self._in_root(gen, cwd, root) | skills
@@ -47,6 +48,11 @@ class FolderSkills:
         if not self._config.watch:
             self._frozen[cwd] = skills
         return skills
+
+    def _parse(self, path: Path, text: str) -> Skill:
+        from ._skill_file import parse
+
+        return parse(path, text, self._reader.tell)
 
     def _in_root(self, gen: Generation, cwd: Path, root: Path) -> dict[str, Skill]:
         skills: dict[str, Skill] = {}
@@ -63,9 +69,15 @@ class FolderSkills:
                 self._reader.tell(f"Skipped the skill folder {root}: {error.strerror}.")
             return
         for name in names:
-            if not name.startswith(".") and name != "README.md":
-                path = f"{root}/{name}"
-                yield path if name.endswith(".md") and not os.path.isdir(path) else f"{path}/SKILL.md"
+            path = f"{root}/{name}"
+            if name.startswith(".") or name == "README.md":
+                continue
+            if name.endswith(".md") and not os.path.isdir(path):
+                yield path
+            elif root.parts[-2:] == (".claude", "commands"):  # there a folder is a namespace
+                yield from (str(file) for file in sorted(Path(path).rglob("*.md")) if file.name != "README.md")
+            else:
+                yield f"{path}/SKILL.md"
 
 
 @plugin(provides=[SKILLS], config=Config)

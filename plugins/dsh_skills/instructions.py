@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from pydantic import BaseModel, NonNegativeInt
 
 from dsh_agent.seam import BEFORE_STEP
 from dsh_core import Context, Generation, plugin
+from dsh_setup.seam import project_root
 from dsh_tools.seam import POST_EXECUTE, Caller, Invocation, ToolResult
 
-from ._files import Reader, homes, printable, project_root
+from ._files import Reader, homes, printable
+from ._imports import imported
 from ._reminders import digest, in_view, remind
 
 _KIND = "agent-instructions"
@@ -56,7 +59,8 @@ class Instructions:
         parts = [] if shown else [_PREFACE]
         parts += [f"The instructions from {path} no longer apply." for path in gone]
         for path, text in self._fitted(fresh).items():
-            parts.append(f"Instructions from {path}{', in place of its earlier ones' * (path in shown)}:\n\n{text}")
+            instead = ", in place of its earlier ones" if path in shown else ""
+            parts.append(f"Instructions from {path}{instead}:\n\n{text}")
         digests = dict.fromkeys(gone, "") | {path: digest(text) for path, text in fresh.items()}
         remind(caller, _KIND, "\n\n".join(parts), digests)
 
@@ -64,23 +68,30 @@ class Instructions:
         """Each file in force and its text, the broadest first, less those that repeat one that covers them."""
         cwd = Path(os.path.realpath(caller.cwd))
         root = os.path.join(project_root(cwd, self._config.projectRootMarkers), "")
-        project = (os.path.dirname(path) for path in shown if path not in self._personal)
+        project = (os.path.dirname(path) for path in shown if os.path.basename(path) in self._names)
         folders = {root}
         for deepest in {str(cwd), *caller.state.get(_KIND, ()), *project}:
             while (folder := os.path.join(deepest, "")).startswith(root) and folder not in folders:
                 folders.add(folder)
                 deepest = os.path.dirname(deepest)
         files = [("", path) for path in self._personal]
+        if "CLAUDE.md" in self._names:
+            files.append((root, f"{root}.claude/CLAUDE.md"))
         files += [(folder, folder + name) for folder in sorted(folders) for name in self._names]
 
         covered: dict[str, tuple[str, ...]] = {}
         caller.state[_KIND] = followed = set()  # a folder with no file is dropped until it is touched again
+        seen: set[str] = set()
         for folder, path in files:
             if (text := self._reader.read(gen, cwd, path)) is not None and folder:
                 followed.add(os.path.dirname(folder))
             if text and not folder.startswith(covered.get(text, ())):
                 covered[text] = (*covered.get(text, ()), folder)
-                yield printable(path), text
+                if (real := os.path.realpath(path)) not in seen or os.path.islink(path):
+                    seen.add(real)
+                    yield printable(path), text
+                    within = root if folder else os.path.dirname(path)
+                    yield from imported(path, text, within, seen, partial(self._reader.read, gen, cwd), self._reader.tell)
 
     def _fitted(self, files: dict[str, str]) -> dict[str, str]:
         """*files* cut to `maxBytes` in all. The deepest are served first."""

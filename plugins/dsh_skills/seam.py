@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +12,8 @@ from typing import Protocol
 from dsh_core import Generation, Service
 
 __all__ = ["SKILLS", "Skill", "Skills"]
+
+_PLACEHOLDER = r"\$ARGUMENTS(?:\[(?P<index>\d{1,3})\]|\b)|\$(?P<number>[1-9])\b|(?P<folder>\$\{CLAUDE_SKILL_DIR\})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,9 +27,27 @@ class Skill:
     user_invocable: bool = True
     """Whether a front end should offer it as `/name`."""
 
-    def render(self) -> str:
-        """What the model is given when the skill is loaded, by the `skill` tool or by the user."""
-        return f"Skill {self.name}. Its relative paths start from {self.path.parent}.\n\n{self.body}"
+    def render(self, *, arguments: str = "") -> str:
+        """What the model is given when the skill is loaded, by the `skill` tool or by the user.
+
+        *arguments* is what the user typed after its name. It replaces `$ARGUMENTS`, and its words `$ARGUMENTS[0]` on.
+        In a file of `.claude/commands` they are also `$1` on; elsewhere that is too likely to be a shell's or a price.
+        """
+        try:
+            words = shlex.split(arguments)
+        except ValueError:  # an apostrophe
+            words = arguments.split()
+        is_command = "/.claude/commands/" in self.path.as_posix()
+
+        def value(found: re.Match[str]) -> str:
+            if found["folder"]:
+                return str(self.path.parent)
+            if found["number"]:
+                return "".join(words[int(found["number"]) - 1 :][:1]) if is_command and words else found[0]
+            return "".join(words[int(found["index"]) :][:1]) if found["index"] else arguments
+
+        body = re.sub(_PLACEHOLDER, value, self.body)
+        return f"Skill {self.name}. Its relative paths start from {self.path.parent}.\n\n{body}"
 
 
 class Skills(Protocol):

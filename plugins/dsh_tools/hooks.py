@@ -1,25 +1,20 @@
 """The user's own shell commands, run before and after tool calls."""
 
-import json
+import logging
 import re
-import tempfile
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import anyio
 from pydantic import Field
 
-from dsh_core import Context, plugin
-from dsh_credentials.seam import child_environment
+from dsh_agent.seam import BEFORE_STEP
+from dsh_core import Context, Generation, plugin
 from dsh_llm.seam import Text
 
-from ._child import child
 from ._config import Settings
-from .seam import POST_EXECUTE, PRE_EXECUTE, Invocation, ToolError, ToolResult
-
-_MAX_ANSWER_BYTES = 32 << 20
+from ._hook_command import about_call, matching_name, never_fires, parse_answer, run_hook
+from .seam import POST_EXECUTE, PRE_EXECUTE, Caller, Invocation, ToolError, ToolResult
 
 
 class Hook(Settings):
@@ -39,7 +34,7 @@ def hooks(ctx: Context, config: Config) -> None:
 
     async def before(call: Invocation, next: Callable[[Invocation], Awaitable[Invocation]]) -> Invocation:
         for hook in config.pre:
-            if hook.matcher.fullmatch(call.name):
+            if matching_name(hook.matcher, call.name):
                 try:
                     answer = await _run(hook, call, ctx.path(".", "pre"), hook_event_name="PreToolUse")
                     call = _obey(answer, call)
@@ -50,7 +45,7 @@ def hooks(ctx: Context, config: Config) -> None:
     async def after(call: Invocation, result: ToolResult, next: Callable[..., Awaitable[ToolResult]]) -> ToolResult:
         response = {"text": result.text, "is_error": result.is_error}
         for hook in config.post:
-            if hook.matcher.fullmatch(call.name) and not call.caller.cancel:
+            if matching_name(hook.matcher, call.name) and not call.caller.cancel:
                 try:
                     folder = ctx.path(".", "post")
                     note = await _run(hook, call, folder, hook_event_name="PostToolUse", tool_response=response)
@@ -60,27 +55,23 @@ def hooks(ctx: Context, config: Config) -> None:
                     result = replace(result, content=(*result.content, Text(f"\n[hook] {note}")))
         return await next(call, result)
 
+    unchecked = list({hook.matcher for hook in (*config.pre, *config.post)})
+
+    def check_matchers(gen: Generation, caller: Caller) -> None:
+        while unchecked:
+            if problem := never_fires(unchecked.pop(), gen):
+                logging.getLogger("dsh").warning("Row %r: %s", ctx.id, problem)
+
+    ctx.on(BEFORE_STEP, check_matchers)
     ctx.on(PRE_EXECUTE, before)
     ctx.on(POST_EXECUTE, after)
 
 
 async def _run(hook: Hook, call: Invocation, folder: Path, **more: object) -> str:
     """What the hook printed. Raises `ToolError` unless it ends in time, with status 0."""
-    caller = call.caller
-    event = {"session_id": caller.session.info.id, "cwd": str(caller.cwd), "tool_use_id": call.call_id}
-    env = child_environment(call.gen) | {"DSH_HOOK_DIR": str(folder)}
-    # Files, not pipes: a hook need not read its input, and a child that it leaves behind holds nothing up.
-    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        given.write(json.dumps({**event, "tool_name": call.name, "tool_input": call.arguments, **more}).encode())
-        given.seek(0)
-        argv = ["bash", "-c", hook.command]
-        async with child(argv, cwd=caller.cwd, env=env, stdin=given, stdout=out, stderr=err) as process:
-            with anyio.move_on_after(hook.timeout_ms / 1000):
-                await process.wait()
-            status = process.returncode
-        out.seek(0)
-        err.seek(0)
-        answer, complaint = (file.read(_MAX_ANSWER_BYTES).decode("utf-8-sig", "replace").strip() for file in (out, err))
+    event = about_call(call, matching_name(hook.matcher, call.name)) | more
+    env, seconds = {"DSH_HOOK_DIR": str(folder)}, hook.timeout_ms / 1000
+    status, answer, complaint = await run_hook(hook.command, event, call.gen, call.caller, call.cwd, env, seconds)
     if status is None:
         raise ToolError(f"it did not finish within {hook.timeout_ms:.0f} ms.")
     if status:
@@ -89,13 +80,10 @@ async def _run(hook: Hook, call: Invocation, folder: Path, **more: object) -> st
 
 
 def _obey(answer: str, call: Invocation) -> Invocation:
-    if not answer.startswith("{"):
-        return call
     try:
-        said: dict[str, Any] = json.loads(answer)
-        said |= said.get("hookSpecificOutput", {})
-    except (ValueError, TypeError) as error:
-        raise ToolError(f"its answer is not a valid JSON object: {error}.") from None
+        said = parse_answer(answer)
+    except ValueError as error:
+        raise ToolError(str(error)) from None
     if said.get("decision") == "block" or said.get("permissionDecision") in ("deny", "ask"):
         raise ToolError(str(said.get("reason") or said.get("permissionDecisionReason") or "it gave no reason."))
     arguments = said.get("updatedInput", call.arguments)

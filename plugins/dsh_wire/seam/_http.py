@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Self
 from urllib.parse import urljoin, urlsplit
 
+import anyio
+
 from ._errors import WireError
 from ._response import Response, origin
 
@@ -31,7 +33,8 @@ class Http:
 
     async def __aexit__(self, *error: object) -> None:
         if self._client:
-            await self._client.aclose()
+            with anyio.CancelScope(shield=True):
+                await self._client.aclose()
 
     async def request(
         self,

@@ -1,0 +1,1 @@
+"""Hooks in the files that Claude Code reads."""
