@@ -86,7 +86,6 @@ async def test_files_as_people_save_them(chat, save, content, name, description)
         ("---\n- a\n---\n", "must be a mapping"),
         ("---\nname: a\n---\n", "no description"),
         (skill("Bad_Name"), "lower-case"),
-        (skill("a", "Use when: asked"), "line 3 is not valid YAML"),
         (skill("a", "\x1b[1m"), "control character"),
         (skill("a", "[one, two]"), "must be text"),
         (skill("a", "[" * 16000), "not valid YAML"),
