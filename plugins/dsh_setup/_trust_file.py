@@ -50,11 +50,16 @@ def digest(file: Path, programs: Sequence[str], content: object) -> str:
 
 
 def _scripts(file: Path, programs: Sequence[str]) -> Iterator[Path]:
-    root = project_root(file.parent)
+    base = file.parent.parent if file.parent.name == ".claude" else file.parent
+    root = project_root(base)
     text = re.sub(r"""\$\{?\w+(:-[^}]*)?\}?["']?/""", "", " ".join(programs))  # such as "$CLAUDE_PROJECT_DIR"/
     for word in re.findall(r"""[^\s"';|&()<>=\0]+""", text) + re.findall(r"""["']([^"'\0]+)["']""", text):
-        for folder in (root, file.parent, file.parent.parent):
+        for folder in (root, base):
             path = Path(os.path.normpath(folder / word))
-            if path.is_relative_to(root) and os.path.isfile(path):
-                if path.suffix in _SCRIPTS or (os.access(path, os.X_OK) and path.stat().st_size < 1 << 20):
-                    yield path
+            if path.is_relative_to(root) and os.path.isfile(path) and _is_script(path):
+                yield path
+
+
+def _is_script(path: Path) -> bool:
+    """Data files do not count, since a server may change its own."""
+    return path.suffix in _SCRIPTS or (os.access(path, os.X_OK) and path.stat().st_size < 1 << 20)

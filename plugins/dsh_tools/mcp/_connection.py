@@ -63,7 +63,6 @@ class Connection(RpcPeer):
             "ping": self._ping,
             "roots/list": self._list_roots,
             "elicitation/create": self._elicit,
-            "notifications/progress": self._progressed,
             "notifications/tools/list_changed": self._changed,
             "notifications/prompts/list_changed": self._changed,
             "notifications/subscriptions/acknowledged": self._changed,
@@ -82,9 +81,16 @@ class Connection(RpcPeer):
             super().refuse(id, code, message)
 
     def receive(self, message: object) -> None:
-        if not self.lost:
-            for each in message if isinstance(message, list) else [message]:  # 2025-03-26 has batches
-                super().receive(each)
+        if self.lost:
+            return
+        for each in message if isinstance(message, list) else [message]:  # 2025-03-26 has batches
+            match each:
+                # At once, since a task would run only after an answer that came in the same read.
+                case {"method": "notifications/progress", "params": {"progressToken": int(token)} as params}:
+                    if exchange := self._exchanges.get(token):
+                        exchange.progressed(dict(params))
+                case _:
+                    super().receive(each)
 
     def spawn(self, function: Callable[..., Awaitable[object]], *args: Any) -> None:
         """Run something whose refusal does not matter, for at most as long as the connection lasts."""
@@ -198,10 +204,6 @@ class Connection(RpcPeer):
 
     async def _changed(self, params: Json) -> None:
         self.stale.set()
-
-    async def _progressed(self, params: Json) -> None:
-        if exchange := self._exchanges.get(params.get("progressToken")):
-            exchange.progressed(params)
 
     async def _list_roots(self, params: Json) -> Json:
         return {"roots": [{"uri": root.as_uri(), "name": root.name} for root in self.roots or ()]}
