@@ -28,7 +28,7 @@ def load(store: Path) -> dict[str, str]:
 
 
 def save(store: Path, file: Path, digest: str | None) -> None:
-    """Record that *file* is trusted or, with `None`, that it is not. Raises `OSError`, or `ValueError` as `load` does."""
+    """Record that *file* is trusted or, with `None`, that it is not. Raises `OSError` or `ValueError`."""
     from filelock import FileLock
 
     store.parent.mkdir(parents=True, exist_ok=True)

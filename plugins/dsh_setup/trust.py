@@ -82,7 +82,9 @@ class _Projects:
                 self._remember(file, current, answer)
         if not answer:
             fix = f"pass {_FLAG}, or trust it once in the chat" if answer is None else "type /trust reset"
-            self.warn(f"Left out, since you have not trusted {file} as it is now: {'; '.join(programs)}. To run it, {fix}.")
+            self.warn(
+                f"Left out, since you have not trusted {file} as it is now: {'; '.join(programs)}. To run it, {fix}."
+            )
         return bool(answer)
 
     async def commands(self, gen: Generation, cwd: Path) -> Mapping[str, Command]:

@@ -91,7 +91,9 @@ class Instructions:
                     seen.add(real)
                     yield printable(path), text
                     within = root if folder else os.path.dirname(path)
-                    yield from imported(path, text, within, seen, partial(self._reader.read, gen, cwd), self._reader.tell)
+                    yield from imported(
+                        path, text, within, seen, partial(self._reader.read, gen, cwd), self._reader.tell
+                    )
 
     def _fitted(self, files: dict[str, str]) -> dict[str, str]:
         """*files* cut to `maxBytes` in all. The deepest are served first."""

@@ -83,7 +83,12 @@ class Authority:
 
 authority, url = Authority(), f"http://127.0.0.1:{sockets[1].getsockname()[1]}"
 registration = ClientRegistrationOptions(enabled=True)
-settings = AuthSettings(issuer_url=url, resource_server_url=f"{url}/mcp", client_registration_options=registration, validate_token_resource=True)
+settings = AuthSettings(
+    issuer_url=url,
+    resource_server_url=f"{url}/mcp",
+    client_registration_options=registration,
+    validate_token_resource=True,
+)
 guarded = MCPServer("guarded", auth_server_provider=authority, auth=settings)
 
 

@@ -63,7 +63,10 @@ async def test_questions_progress_and_prompts(harness, model, person, urls, prot
     assert blocks[1].text.strip() == "Review a b.py for tabs and spaces."
     with pytest.raises(CommandError, match=r"FILE \[FOCUS\]"):
         await command(harness, "mcp__s__review")
-    assert "MCP server connected, with 2 tools and 1 prompts" in next(r for r in harness.tree.rows() if r.id == "mcp").effects
+    assert (
+        "MCP server connected, with 2 tools and 1 prompts"
+        in next(r for r in harness.tree.rows() if r.id == "mcp").effects
+    )
 
 
 async def test_signing_in_refreshing_and_signing_out(harness, model, urls, home, monkeypatch):
@@ -81,7 +84,9 @@ async def test_signing_in_refreshing_and_signing_out(harness, model, urls, home,
     assert (await command(harness, "mcp", "logout s"))[1][-1][1].startswith("needs sign-in")
 
 
-async def test_the_reference_filesystem_server_keeps_its_folder_and_sends_an_image_once(harness, model, tmp_path, person):
+async def test_the_reference_filesystem_server_keeps_its_folder_and_sends_an_image_once(
+    harness, model, tmp_path, person
+):
     (folder := tmp_path / "data").mkdir()
     (folder / "a.png").write_bytes(b"\x89PNG" + bytes(40_000))
     await mount(harness, command=program("mcp-server-filesystem"), args=[str(folder)])
@@ -96,7 +101,9 @@ async def test_the_reference_filesystem_server_keeps_its_folder_and_sends_an_ima
 
 async def test_the_reference_server_of_everything(harness, model, work, person):
     await mount(harness, command=program("mcp-server-everything"))
-    assert "Paris" in (await command(harness, "mcp") and await command(harness, "mcp__s__args-prompt", "Paris"))[0][1].text
+    assert (
+        "Paris" in (await command(harness, "mcp") and await command(harness, "mcp__s__args-prompt", "Paris"))[0][1].text
+    )
     assert work.as_uri() in await result(harness, model, "get-roots-list")
     declining = Options(answerer=person(["Decline"]))
     assert "declined" in await result(harness, model, "trigger-elicitation-request", declining)

@@ -48,7 +48,7 @@ async def test_with_nobody_to_ask_nothing_runs_and_the_user_is_told(harness, mod
 async def test_trust_is_asked_again_when_a_hook_or_its_script_changes(harness, model, save, work, person):
     save(SETTINGS, hooks(SessionStart='sh "$CLAUDE_PROJECT_DIR"/tools/start.sh'))
     user = person(["Trust"], ["Leave out"])
-    for script, asked, heard in (("echo Hello.", 1, True), ("echo Hello.", 1, True), ("echo Hello. ", 2, False)) :
+    for script, asked, heard in (("echo Hello.", 1, True), ("echo Hello.", 1, True), ("echo Hello. ", 2, False)):
         save("tools/start.sh", script)
         model.will("Done.")
         await harness.run("Go", options=Options(answerer=user))

@@ -38,14 +38,27 @@ async def test_claude_codes_skills_and_commands(chat, save, caplog):
 
 
 async def test_imports_come_once_stay_inside_and_end_on_a_cycle(chat, save, tmp_path, caplog):
-    save("CLAUDE.md", "@docs/rules.md\nSee @docs/rules.md. Ask @ann.\n`@code.md`\n```\n@code.md\n```\n@../out.md\n@gone.md")
+    save(
+        "CLAUDE.md",
+        "@docs/rules.md\nSee @docs/rules.md. Ask @ann.\n`@code.md`\n```\n@code.md\n```\n@../out.md\n@gone.md",
+    )
     rules = save("docs/rules.md", "Use tabs. @../CLAUDE.md @more.md")
     save("docs/more.md", "Be brief.")
     save("code.md", "In code.")
     save(tmp_path / "out.md", "Outside.")
     told = await chat.step()
-    assert [told.count(text) for text in ("Use tabs.", "Be brief.", "Ask @ann", "In code.", "Outside.")] == [1, 1, 1, 0, 0]
-    assert ["outside" in caplog.messages[0], "no such file" in caplog.messages[1], len(caplog.messages)] == [True, True, 2]
+    assert [told.count(text) for text in ("Use tabs.", "Be brief.", "Ask @ann", "In code.", "Outside.")] == [
+        1,
+        1,
+        1,
+        0,
+        0,
+    ]
+    assert ["outside" in caplog.messages[0], "no such file" in caplog.messages[1], len(caplog.messages)] == [
+        True,
+        True,
+        2,
+    ]
     assert await chat.step() == ""
     rules.write_text("Use spaces.")
     assert "Use spaces." in await chat.step()

@@ -52,7 +52,11 @@ class Remote:
         if request.path == "/mcp":
             return web.Response(status=307, headers={"Location": "/mcp/"})
         if request.method != "POST":
-            return await self.stream(request, self.resumed) if request.headers.get("Last-Event-ID") == "7" else web.Response(status=405)
+            return (
+                await self.stream(request, self.resumed)
+                if request.headers.get("Last-Event-ID") == "7"
+                else web.Response(status=405)
+            )
         message = await request.json()
         reply = {"jsonrpc": "2.0", "id": message.get("id")}
         if message["method"] == "initialize":

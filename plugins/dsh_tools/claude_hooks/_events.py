@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -92,7 +92,9 @@ class Hooks:
         """What to tell the model, if a hook wants it to go on."""
         turn = Turn.of(self.caller)
         event = "SubagentStop" if self._is_subagent else "Stop"
-        verdict = await self._fire(event, None, stop_hook_active=bool(turn.continuations), last_assistant_message=turn.text)
+        verdict = await self._fire(
+            event, None, stop_hook_active=bool(turn.continuations), last_assistant_message=turn.text
+        )
         return f"A hook asks you to go on: {verdict.blocked}" if verdict.blocked and not verdict.halted else None
 
     @property
@@ -166,5 +168,3 @@ def _about(call: Invocation) -> dict[str, object]:
     if isinstance(path := call.arguments.get("file_path"), str):
         call = replace(call, arguments={**call.arguments, "file_path": str(call.path(path))})
     return about_call(call, CLAUDE_NAMES.get(call.name, (call.name,))[0])
-
-

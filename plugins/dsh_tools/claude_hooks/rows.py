@@ -1,4 +1,4 @@
-"""Row `hooks-project` runs the hooks of each session's project, and `hooks-claude-code` those of a file that it names."""
+"""Row `hooks-project` runs the hooks of each session's project, and `hooks-claude-code` those of one file."""
 
 from __future__ import annotations
 
@@ -117,7 +117,9 @@ def _listen(ctx: Context, find: Callable[[Generation, Caller], Awaitable[Hooks |
         hooks = await find(call.gen, call.caller)
         return await next(await hooks.before_call(call) if hooks else call)
 
-    async def after_call(call: Invocation, result: ToolResult, next: Callable[..., Awaitable[ToolResult]]) -> ToolResult:
+    async def after_call(
+        call: Invocation, result: ToolResult, next: Callable[..., Awaitable[ToolResult]]
+    ) -> ToolResult:
         hooks = await find(call.gen, call.caller)
         return await next(call, await hooks.after_call(call, result) if hooks else result)
 

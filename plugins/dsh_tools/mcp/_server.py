@@ -115,7 +115,9 @@ class Server:
         finally:
             exchange.close()
         if exchange.overran:
-            raise ToolError(f"The MCP server {self.name!r} was still at work after maxToolCallMs, and was told to stop.")
+            raise ToolError(
+                f"The MCP server {self.name!r} was still at work after maxToolCallMs, and was told to stop."
+            )
         silence = f"The MCP server {self.name!r} did not answer within {exchange.patience * 1000:.0f} ms."
         raise ToolError(f"{silence} {self.error}".strip())
 
