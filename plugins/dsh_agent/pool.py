@@ -87,7 +87,7 @@ class Entry:
         agent, self.agent = self.agent, None
         if agent is None:
             return
-        self.agents.remember(agent)
+        self.agents.remember(agent, self.released)
         if self.timer:
             self.timer.cancel()
         try:
@@ -110,14 +110,15 @@ class LiveAgents:
     tasks: TaskGroup
     by_id: dict[str, Entry] = field(default_factory=dict)
     """The least recently used first."""
-    evicted: dict[str, Options] = field(default_factory=dict)
+    closed: dict[str, tuple[Options, bool]] = field(default_factory=dict)
+    """The options of the agents that were closed last, each with whether it was released rather than evicted."""
 
-    def remember(self, agent: LiveAgent) -> None:
+    def remember(self, agent: LiveAgent, released: bool) -> None:
         options = agent.choices.of_session
         if not options.parent and options != Options():
-            self.evicted[agent.id] = options
-            if len(self.evicted) > REMEMBERED:
-                del self.evicted[next(iter(self.evicted))]
+            self.closed[agent.id] = options, released
+            if len(self.closed) > REMEMBERED:
+                del self.closed[next(iter(self.closed))]
 
     async def sweep(self) -> None:
         while entry := self._unwanted():
@@ -186,13 +187,13 @@ class Pool:
             await entry.leave()
 
     async def _resume(self, given: Options | None, create: bool, entry: Entry) -> None:
-        before = self._agents.evicted.get(entry.id)
+        before, released = self._agents.closed.get(entry.id, (None, False))
         options = given or before or Options()
         with self._ctx.lease() as gen:
             session = await Sessions(gen[SESSIONS]).attach(entry.id, options.cwd, create=create, parent=options.parent)
             agent = self._admit(entry, session, options)
             # After an eviction it goes on as if it had stayed open. Anything else is a resume.
-            if not (before and before.to_json() == agent.state.options):
+            if not before or before.to_json() != agent.state.options or (given and released):
                 asked = given or replace(options.with_json({}), plan=False)
                 options, warnings = rights.resumed(gen, session, asked)
                 agent.choices.cap = asked.sandbox
@@ -206,12 +207,13 @@ class Pool:
             sessions = Sessions(gen[SESSIONS])
             cwd = (await sessions.require(entry.id)).cwd
             session = await sessions.attach(entry.id, cwd, create=False)
-            agent = self._admit(entry, session, self._agents.evicted.get(entry.id) or Options(cwd))
+            before, _ = self._agents.closed.get(entry.id, (Options(cwd), False))
+            agent = self._admit(entry, session, before)
         agent.choices.of_session = agent.choices.of_session.with_json(rights.logged(session, orphan=True))
         await agent.recover(continuing=True)
 
     def _admit(self, entry: Entry, session: Session, options: Options) -> LiveAgent:
-        self._agents.evicted.pop(entry.id, None)
+        self._agents.closed.pop(entry.id, None)
         above = self._agents.by_id.get(options.parent or "")
         parent = above.agent if above else None
         agent = entry.agent = LiveAgent(self._ctx, entry, session, options, _turn_to_work_for(parent, options))

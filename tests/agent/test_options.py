@@ -63,6 +63,13 @@ async def test_a_resume_does_not_bring_back_full_access_but_keeps_an_added_folde
     assert (names(added), (tmp_path / "outside").exists()) == (["in"], False)
 
 
+async def test_opening_a_released_session_with_options_is_a_resume(harness):
+    async with harness.agent("a", Options(model="mock/m1", sandbox="read-only")):
+        await runners(harness).release("a")
+    async with harness.agent("a", Options(max_tokens=9)) as agent:
+        assert agent.options == Options(model="mock/m1", sandbox="read-only", max_tokens=9)
+
+
 async def test_defaults_are_not_logged_and_so_stay_live(harness, model):
     model.will("One.", "Two.")
     await harness.run("Go", "a", Options())

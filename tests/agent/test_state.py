@@ -58,10 +58,8 @@ async def test_the_folded_state_is_the_live_state(work, seed):
 
     async def choose(agent):
         expected.model = random.choice([None, "a", "b"])
-        expected.sandbox, expected.plan = (
-            random.choice([None, "read-only", "danger-full-access"]),
-            random.random() < 0.3,
-        )
+        expected.sandbox = random.choice([None, "read-only", "danger-full-access"])
+        expected.plan = random.random() < 0.3
         model = expected.model and f"scripted/{expected.model}"
         agent.options = replace(agent.options, model=model, sandbox=expected.sandbox, plan=expected.plan)
 

@@ -88,7 +88,7 @@ async def test_invalid_output_goes_back_only_so_often(bare, model):
     model.reply = lambda request: call("final_result", total=-1)
     result = await bare.run("Total?", output=Invoice, retries=1)
     assert (result.reason, len(model.requests), result.value) == ("error", 2, None)
-    with pytest.raises(LlmError, match="2 tries.*greater than 0"):
+    with pytest.raises(LlmError, match=r"2 tries.*greater than 0"):
         assert result.output
 
 
