@@ -6,6 +6,7 @@
 - {id: base-sessions, disabled: true}
 - {id: base-agent, disabled: true}
 - {id: base-conversation, disabled: true}
+- {id: checkpoints, disabled: true}
 - id: app-login
   name: app-login
   config:

@@ -6,5 +6,6 @@
 - {id: base-sessions, disabled: true}
 - {id: base-agent, disabled: true}
 - {id: base-conversation, disabled: true}
+- {id: checkpoints, disabled: true}
 - id: app-models
   name: app-models

@@ -81,8 +81,5 @@ def _same_command(words: list[str]) -> list[str]:
         return [sys.executable, *sys.orig_argv[1:]]
     # The program made up the arguments, or came from standard input. Running it again could do anything.
     call = f"main({words!r}, **{_brand.current._asdict()!r})"
-    return [
-        sys.executable,
-        "-c",
-        f"import sys; sys.path[:] = {sys.path!r}; from dsh_core import main; sys.exit({call})",
-    ]
+    program = f"import sys; sys.path[:] = {sys.path!r}; from dsh_core import main; sys.exit({call})"
+    return [sys.executable, "-c", program]

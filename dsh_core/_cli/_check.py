@@ -50,9 +50,8 @@ def _check_harmless_rows(launch: Launch, planned: Planned) -> list[str]:
     started, unknown = _sort(planned.graph)
     if not started:
         return []
-    off = [
-        {"id": id, "disabled": True} for id, node in planned.graph.nodes.items() if node.plugin and id not in started
-    ]
+    others = [id for id, node in planned.graph.nodes.items() if node.plugin and id not in started]
+    off = [{"id": id, "disabled": True} for id in others]
     remembered.update(planned.composition.texts)  # a layer may be a pipe, which cannot be read again
     try:
         _, found, _ = anyio.run(_rehearse, [*launch.layers, off])

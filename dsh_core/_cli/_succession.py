@@ -147,6 +147,8 @@ class Succession(Host):
     def take_over(self, problems: Sequence[Problem]) -> bool:
         if self._wanted is None:
             return False
+        reason = next(problem.message for problem in problems if problem.restart_for).partition("\n")[0]
+        self.control.report("warning", f"{reason.removesuffix(' Restart to use it.')} Starting a new process.")
         if self._handing_over:
             self._saved_meanwhile = True
         else:

@@ -252,9 +252,8 @@ class Composer:
     def _nearest(self, id: str) -> str:
         if len(self.result.problems) + len(self.result.warnings) >= MAX_SUGGESTIONS:
             return ""
-        return suggest(
-            id, chain(self._drafts, (theirs for theirs, ours in self._compat.ids.items() if ours in self._drafts))
-        )
+        aliases = (theirs for theirs, ours in self._compat.ids.items() if ours in self._drafts)
+        return suggest(id, chain(self._drafts, aliases))
 
     # Items
 

@@ -21,9 +21,8 @@ def unmet(entry: Value) -> Iterator[Problem]:
         if not _applies(requirement):
             return
     except (InvalidRequirement, ValueError):
-        yield entry.problem(
-            f"{text!r} is not a requirement. Write one such as acme-tools>=1.2, in quotes if it has a comma or brackets."
-        )
+        fix = "Write one such as acme-tools>=1.2, in quotes if it has a comma or brackets."
+        yield entry.problem(f"{text!r} is not a requirement. {fix}")
         return
     fix = f"Run: pip install {shlex.quote(text)}"
     if not (found := _installed(requirement.name)):

@@ -17,7 +17,7 @@ def dropped_restrictions(graph: Graph[Any]) -> Iterator[str]:
         for path, mark in node.row.marks.items():
             if not (isinstance(mark, Dropping) and path[0] == "config" and node.plugin):
                 continue
-            if path[-1] in _restrictions(node.plugin.config, set()):
+            if str(path[-1]) in _restrictions(node.plugin.config, set()):
                 key = ".".join(map(str, path))
                 for dropper in dict.fromkeys(loss.by for loss in mark.losses):
                     lost = ", ".join(f"{loss.entry!r} ({loss.at})" for loss in mark.losses if loss.by == dropper)

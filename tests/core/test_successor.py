@@ -1,0 +1,294 @@
+"""Changes that only a new process can take, under a real `dsh --watch`."""
+
+import os
+import queue
+import re
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pexpect
+import pytest
+
+from tests.support.code import write
+from tests.support.parts import DSH
+
+SERVER = """
+import os, sys
+from contextlib import contextmanager
+import anyio, asyncio
+from dsh_core import plugin
+from . import seam
+
+def note(what):
+    with open("notes", "a") as file:
+        file.write(f"{what} {seam.WORD}\\n")
+
+@contextmanager
+def section():
+    if seam.WORD == "unwilling":
+        raise RuntimeError("cannot enter")
+    note("enter")
+    yield
+    note("leave")
+
+@plugin
+async def server(ctx):
+    sock = await ctx.listen("127.0.0.1", 0)
+    ctx.exclusive("section", section)
+
+    async def answer(reader, writer):
+        with ctx.lease():
+            writer.write(f"{seam.WORD} {os.getpid()}\\n".encode())
+            await reader.readline()
+            writer.write(f"{seam.WORD}\\n".encode())
+            writer.close()
+
+    async def serve():
+        async with await asyncio.start_server(answer, sock=sock):
+            print(f"port {sock.getsockname()[1]}", file=sys.stderr)
+            await anyio.sleep_forever()
+
+    ctx.spawn(serve)
+"""
+APPS = """
+import os
+import anyio
+from dsh_core import MAIN, plugin, resumable
+from . import seam
+
+@plugin(provides=[MAIN])
+def counter(ctx):
+    @resumable
+    async def main(argv, handover):
+        count = handover.state or 0
+        print(f"running {seam.WORD} from {count}", flush=True)
+        while True:
+            async with anyio.create_task_group() as race:
+                async def until(wait):
+                    await wait()
+                    race.cancel_scope.cancel()
+                race.start_soon(until, handover.wanted.wait)
+                race.start_soon(until, lambda: anyio.wait_readable(0))
+            if handover.wanted:
+                handover.give(count)
+                return 0
+            line = os.read(0, 100).strip()
+            if line == b"debug":
+                breakpoint()
+            if line == b"quit":
+                return 7
+            count += 1
+            print(f"{argv[0]} {seam.WORD} {count}", flush=True)
+
+    ctx.provide(MAIN, main)
+
+@plugin(provides=[MAIN])
+def fixed(ctx):
+    async def main(argv):
+        await anyio.sleep_forever()
+
+    ctx.provide(MAIN, main)
+"""
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    files = {"kit/__init__.py": "", "kit/server.py": SERVER, "kit/apps.py": APPS}
+    write(tmp_path, {**files, "app.yml": "- {id: server, name: 'kit.server:server'}\n"})
+    write(tmp_path, {f"{app}.yml": f"- {{id: app, name: 'kit.apps:{app}'}}\n" for app in ("counter", "fixed")})
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    save("one")
+
+
+def save(word, head=""):
+    Path("kit/seam.py").write_text(f"{head}\nWORD = {word!r}\n")
+
+
+class Running:
+    def __init__(self, process):
+        self.process = process
+        self.lines = queue.Queue()
+        threading.Thread(target=lambda: [*map(self.lines.put, process.stdout), self.lines.put("")], daemon=True).start()
+        self.port = int(self.until(r"port (\d+)")[1])
+
+    def until(self, pattern):
+        while line := self.lines.get(timeout=60):
+            print(line, end="")
+            if found := re.search(pattern, line):
+                return found
+        raise AssertionError(f"it ended without saying {pattern!r}")
+
+    @contextmanager
+    def call(self):
+        """The word and process that answer, and a function that ends the call with the word again."""
+        with socket.create_connection(("127.0.0.1", self.port), 60) as sock, sock.makefile("rw") as stream:
+            word, pid = stream.readline().split()
+            yield word, int(pid), lambda: (print(file=stream, flush=True), stream.readline().strip())[1]
+
+    def ask(self):
+        with self.call() as (word, pid, finish):
+            assert finish() == word
+        return word, pid
+
+    def settle(self):
+        """Wait until the old processes have gone, and return the one that is left."""
+        listing = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children")
+        eventually(lambda: len(listing.read_text().split()) == 1)
+        return int(listing.read_text())
+
+
+def eventually(condition):
+    limit = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < limit
+        time.sleep(0.02)
+
+
+def is_gone(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z")
+    except OSError:
+        return True
+
+
+@contextmanager
+def watching(*words, command=(DSH,), **options):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    words = [*command, "--watch", "--profile", "app.yml", *words]
+    with subprocess.Popen(words, text=True, start_new_session=True, **pipes, **options) as process:
+        try:
+            yield Running(process)
+        finally:
+            process.kill()
+
+
+def test_a_seam_edit_goes_live_under_load_and_a_call_in_flight_keeps_its_code():
+    with watching() as dsh, dsh.call() as (_, first, finish):
+        answers, done = [], threading.Event()
+
+        def client():
+            while not done.wait(0.01):
+                try:
+                    answers.append(dsh.ask()[0])
+                except Exception as error:
+                    answers.append(repr(error))
+
+        (load := threading.Thread(target=client)).start()
+        try:
+            for word in ("two", "three"):
+                save(word)
+                dsh.until("has taken over")
+                eventually(lambda word=word: word in answers)
+        finally:
+            done.set()
+            load.join()
+        assert set(answers) <= {"one", "two", "three"}
+        assert not is_gone(first) and finish() == "one"
+        last = dsh.settle()
+        assert dsh.ask() == ("three", last)
+        dsh.process.terminate()
+        assert dsh.process.wait() == 143 and is_gone(last)
+    steps = [f"{verb} {word}" for word in ("one", "two", "three") for verb in ("enter", "leave")]
+    assert Path("notes").read_text().splitlines() == steps
+
+
+def test_each_way_to_fail_leaves_the_old_process_serving_and_the_next_save_recovers():
+    with watching() as dsh:
+        before = dsh.ask()
+        for word, head, said in [
+            ("two", "import os; os._exit(3)", "ended before it could serve"),
+            ("unwilling", "", "cannot enter"),
+            ("two", "import helper", "SyntaxError"),
+        ]:
+            Path("helper.py").write_text("def broken(:\n")
+            save(word, head)
+            dsh.until("change refused")
+            dsh.until(said)
+            dsh.settle()
+            assert dsh.ask() == before
+        assert Path("notes").read_text().splitlines() == ["enter one", "leave one", "enter one"]
+        Path("helper.py").write_text("mended = True\n")  # a file that the serving process has never read
+        dsh.until("has taken over")
+        dsh.settle()
+        assert dsh.ask()[0] == "two"
+
+
+def test_a_later_save_replaces_a_successor_that_hangs_and_kill_9_leaves_nothing():
+    with watching() as dsh:
+        first = dsh.ask()[1]
+        save("two", "import os, time; print('stuck', os.getpid(), flush=True); time.sleep(600)")
+        stuck = int(dsh.until(r"stuck (\d+)")[1])
+        save("three")
+        last = int(dsh.until(r"process (\d+) has taken over")[1])
+        dsh.process.kill()
+        eventually(lambda: all(map(is_gone, (first, stuck, last))))
+
+
+def test_an_app_carries_its_state_over_and_its_exit_code_is_the_commands():
+    with watching("--patch", "counter.yml", "count") as dsh:
+
+        def say(line):
+            print(line, file=dsh.process.stdin, flush=True)
+
+        say("a")
+        dsh.until("count one 1")
+        save("unwilling")
+        dsh.until("running one from 1")
+        save("two")
+        dsh.until("running two from 1")
+        say("b")
+        dsh.until("count two 2")
+        say("quit")
+        assert dsh.process.wait() == 7
+
+
+def test_an_app_that_cannot_move_refuses_the_change_whole():
+    with watching("--patch", "fixed.yml") as dsh:
+        before = dsh.ask()
+        save("two")
+        dsh.until(r"restart needed: .*seam\.py")
+        assert (dsh.ask(), dsh.settle()) == (before, before[1])
+
+
+def test_a_successor_has_the_patch_that_came_through_a_pipe_and_hears_sighup():
+    reader, writer = os.pipe()
+    os.write(writer, Path("counter.yml").read_bytes())
+    os.close(writer)
+    program = "from dsh_core import main; import sys; words = sys.argv[1:]; del sys.argv[1:]; sys.exit(main(words))"
+    with watching(
+        "--patch", f"/dev/fd/{reader}", "x", command=(sys.executable, "-c", program), pass_fds=[reader]
+    ) as dsh:
+        os.close(reader)
+        save("two")
+        dsh.until("running two from 0")
+        dsh.process.send_signal(signal.SIGHUP)
+        dsh.until("no row restarted")
+        os.killpg(dsh.process.pid, signal.SIGINT)  # it reaches parent and child, and is still one signal
+        assert dsh.process.wait() == 130
+    assert Path("notes").read_text().endswith("leave two\n")
+
+
+def test_the_terminal_breakpoint_and_ctrl_c_work_after_a_handover():
+    with pexpect.spawn(str(DSH), ["--watch", "--profile", "counter.yml", "n"], encoding="utf-8", timeout=60) as dsh:
+        dsh.expect("running one")
+        save("two")
+        dsh.expect("running two")
+        dsh.sendline("debug")
+        dsh.expect(r"\(Pdb\)")
+        dsh.sendline("p [seam.WORD]")
+        dsh.expect_exact("['two']")
+        dsh.sendline("quit")
+        dsh.expect(pexpect.EOF)
+        assert dsh.wait() == 1
+    with pexpect.spawn(str(DSH), ["--watch", "--profile", "counter.yml", "n"], encoding="utf-8", timeout=60) as dsh:
+        dsh.expect("running two")
+        dsh.sendintr()
+        dsh.expect(pexpect.EOF)
+        assert dsh.wait() == 130 and "Traceback" not in dsh.before
