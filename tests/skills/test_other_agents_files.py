@@ -54,11 +54,8 @@ async def test_imports_come_once_stay_inside_and_end_on_a_cycle(chat, save, tmp_
         0,
         0,
     ]
-    assert ["outside" in caplog.messages[0], "no such file" in caplog.messages[1], len(caplog.messages)] == [
-        True,
-        True,
-        2,
-    ]
+    outside, missing = caplog.messages
+    assert "outside" in outside and "no such file" in missing
     assert await chat.step() == ""
     rules.write_text("Use spaces.")
     assert "Use spaces." in await chat.step()

@@ -17,7 +17,8 @@ for line in sys.stdin:
     if "id" in message:
         known = {{"initialize": {HELLO!r}, "tools/list": {{"tools": {TOOLS!r}}}}}.get(message["method"])
         result = json.dumps(known) if known else message["params"]["arguments"]["result"]
-        sys.stdout.buffer.write(('{{"jsonrpc":"2.0","id":%d,"result":%s}}\\n' % (message["id"], result)).encode("latin-1"))
+        line = '{{"jsonrpc":"2.0","id":%d,"result":%s}}\\n' % (message["id"], result)
+        sys.stdout.buffer.write(line.encode("latin-1"))
         sys.stdout.flush()
 """
 

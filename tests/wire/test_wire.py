@@ -41,8 +41,8 @@ async def test_a_guard_sees_the_address_before_any_connection():
 
 @pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
 def test_events_are_the_same_wherever_the_stream_is_split(end):
-    body = b'\xef\xbb\xbfid: 1\ndata: {"a":\ndata: "\xc3\xa9"}\n\n: hi\nretry: 50\ndata: "\\ud83d"\nid: 2\n\nid: 3\ndata: {'
-    body = body.replace(b"\n", end)
+    first = b'\xef\xbb\xbfid: 1\ndata: {"a":\ndata: "\xc3\xa9"}\n\n'
+    body = (first + b': hi\nretry: 50\ndata: "\\ud83d"\nid: 2\n\nid: 3\ndata: {').replace(b"\n", end)
     for at in range(1, len(body)):
         events = []
         reader = EventReader(events.append)

@@ -150,7 +150,8 @@ class Connection(RpcPeer):
         token = next(self._tokens)
         if exchange:
             meta["progressToken"], self._exchanges[token] = token, exchange
-        params, inputs = {**params, "_meta": meta} if meta else params, {}
+        params = {**params, "_meta": meta} if meta else params
+        inputs: Json = {}
         outer = EXCHANGE.set(exchange)
         try:
             for _ in range(_MAX_ROUNDS):

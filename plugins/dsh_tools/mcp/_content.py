@@ -35,9 +35,9 @@ def to_blocks(content: object) -> list[Block]:
 
 
 def _items(content: object) -> list[Json]:
-    items = [item for item in (content if isinstance(content, list) else [content]) if item]
-    items = [item if isinstance(item, dict) else {"text": str(item)} for item in items]
-    return [item["resource"] if isinstance(item.get("resource"), dict) else item for item in items]
+    listed = filter(None, content if isinstance(content, list) else [content])
+    items = [item if isinstance(item, dict) else {"text": str(item)} for item in listed]
+    return [inner if isinstance(inner := item.get("resource"), dict) else item for item in items]
 
 
 def _binary(item: Json) -> str:

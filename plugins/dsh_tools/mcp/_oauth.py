@@ -8,12 +8,18 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from dsh_wire.seam import Http, WireError
+
 from ..seam import ToolError
 from ._connection import SignInNeeded
 from ._registry import token_folder
 
 if TYPE_CHECKING:
+    import httpx2
     from mcp.client.oauth import Challenge, UserAuth
+
+_MAX_DOCUMENT = 1 << 20
+_IDLE_SECONDS = 30
 
 
 class Login:
@@ -67,4 +73,26 @@ class Login:
 
         token_folder().mkdir(0o700, parents=True, exist_ok=True)
         store = FileOAuthStore(token_folder(), encryption_key=None)
-        return OAuthApp("dsh", store=store).auth(self._url, user_id="local")
+        return OAuthApp("dsh", store=store, http_client_factory=_http_client).auth(self._url, user_id="local")
+
+
+def _http_client() -> httpx2.AsyncClient:
+    """A client of the kind that the package wants, whose requests go by our proxies and certificates."""
+    import httpx2
+
+    class Transport(httpx2.AsyncBaseTransport):
+        async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+            url, body = str(request.url), await request.aread() or None
+            try:
+                async with Http() as http:
+                    response = await http.request(
+                        request.method, url, headers=dict(request.headers), body=body, idle=_IDLE_SECONDS, follow=False
+                    )
+                    async with response:
+                        content = await response.read(_MAX_DOCUMENT)
+            except WireError as error:
+                raise httpx2.TransportError(str(error)) from None
+            headers = {name: value for name, value in response.headers.items() if name != "content-encoding"}
+            return httpx2.Response(response.status, headers=headers, stream=httpx2.ByteStream(content))
+
+    return httpx2.AsyncClient(transport=Transport(), trust_env=False)
