@@ -81,7 +81,7 @@ class _Projects:
             if answer is not None:
                 self._remember(file, current, answer)
         if not answer:
-            fix = f"pass {_FLAG}, or trust it once in the chat" if answer is None else "type /trust reset"
+            fix = f"pass {_FLAG}, or agree when the chat asks" if answer is None else "type /trust reset"
             self.warn(
                 f"Left out, since you have not trusted {file} as it is now: {'; '.join(programs)}. To run it, {fix}."
             )

@@ -101,9 +101,9 @@ async def test_the_reference_filesystem_server_keeps_its_folder_and_sends_an_ima
 
 async def test_the_reference_server_of_everything(harness, model, work, person):
     await mount(harness, command=program("mcp-server-everything"))
-    assert (
-        "Paris" in (await command(harness, "mcp") and await command(harness, "mcp__s__args-prompt", "Paris"))[0][1].text
-    )
+    await command(harness, "mcp")
+    blocks, _ = await command(harness, "mcp__s__args-prompt", "Paris")
+    assert "Paris" in blocks[1].text
     assert work.as_uri() in await result(harness, model, "get-roots-list")
     declining = Options(answerer=person(["Decline"]))
     assert "declined" in await result(harness, model, "trigger-elicitation-request", declining)

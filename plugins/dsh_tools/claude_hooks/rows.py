@@ -74,7 +74,7 @@ def from_project(ctx: Context) -> None:
         hooks = await _trusted_hooks(gen, project_root(cwd), None)
         return [Diagnosis("hooks", "ok", f"{len(hooks)} of this project's are trusted")] if hooks else []
 
-    ctx.contribute(GUARDED, ctx.id, _FILES)
+    ctx.contribute(GUARDED, ctx.id, (*_FILES, ".claude/hooks"))
     ctx.contribute(DOCTOR, ctx.id, examine)
     _listen(ctx, find)
 

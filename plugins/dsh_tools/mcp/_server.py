@@ -141,7 +141,7 @@ class Server:
                 cause: BaseException = error
                 while isinstance(cause, BaseExceptionGroup):
                     cause = cause.exceptions[0]
-                self.error = self._masked(str(cause) or f"{type(cause).__name__}.")
+                self.error = self._masked(_explained(cause))
                 if isinstance(cause, SignInNeeded):
                     _warn("MCP server %r: %s", self.name, self.error)
                     return self._give_up("needs sign-in")
@@ -242,6 +242,14 @@ async def _list(connection: Connection, kind: str) -> list[Json]:
             return list(found.values())
         cursors.append(cursor)
     raise Refusal(f"a list of {kind} of over {_MAX_PAGES} pages.")
+
+
+def _explained(cause: BaseException) -> str:
+    if isinstance(cause, OSError) and cause.filename:
+        return f"{cause.filename} cannot be used: {cause.strerror}."
+    if isinstance(cause, TimeoutError):
+        return f"It did not finish starting within {_CONNECT_SECONDS} s."
+    return str(cause) or f"{type(cause).__name__}."
 
 
 def _warn(message: str, *args: object) -> None:

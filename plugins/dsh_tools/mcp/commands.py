@@ -17,7 +17,7 @@ from dsh_llm.seam import Block, Json, Text
 from dsh_setup.seam import DOCTOR, Diagnosis
 
 from ..seam import ToolError
-from ._registry import servers_in, token_folder
+from ._registry import START_TRUSTED, servers_in, token_folder
 
 if TYPE_CHECKING:
     from ._server import Server
@@ -119,6 +119,7 @@ def _arguments(name: str, prompt: Json, typed: str) -> dict[str, str]:
 
 
 async def _started(gen: Generation, cwd: Path) -> Mapping[str, Server]:
+    await gen.serial(START_TRUSTED, gen, cwd)
     servers = servers_in(gen, cwd)
     async with anyio.create_task_group() as tasks:
         for server in servers.values():

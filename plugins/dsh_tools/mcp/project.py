@@ -13,10 +13,10 @@ import anyio
 from dsh_agent.seam import BEFORE_STEP, PROMPT
 from dsh_core import Context, Generation, plugin
 from dsh_llm.seam import ToolSpec
-from dsh_setup.seam import DOCTOR, PROJECTS, Diagnosis, project_root
+from dsh_setup.seam import PROJECTS, project_root
 
 from ..seam import OFFER, TOOLS, Caller, Invocation, Tool, ToolResult
-from ._registry import PROJECT_SERVERS, SERVERS
+from ._registry import PROJECT_SERVERS, SERVERS, START_TRUSTED
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup
@@ -147,13 +147,9 @@ async def project(ctx: Context) -> None:
         for server in servers:
             await server.start()
 
-    async def examine(gen: Generation, cwd: Path) -> list[Diagnosis]:
-        await start(gen, cwd, None)
-        return []  # row `mcp-commands` reports on every server that is running
-
     ctx.contribute(PROJECT_SERVERS, ctx.id, running.in_folder)
     ctx.contribute(PROMPT, ctx.id, offer.instructions)
-    ctx.contribute(DOCTOR, ctx.id, examine)
+    ctx.on(START_TRUSTED, lambda gen, cwd: start(gen, cwd, None))
     ctx.on(BEFORE_STEP, lambda gen, caller: start(gen, caller.cwd, caller))
     ctx.on(OFFER, offer.own_specs, prepend=True)
     offer.publish()

@@ -111,7 +111,7 @@ def _response(reply: aiohttp.ClientResponse, url: str, idle: float | None) -> Re
             raise _explained(error, url, idle) from error
 
     headers = {name.lower(): ", ".join(reply.headers.getall(name)) for name in reply.headers}
-    return Response(url, reply.status, headers, receive, reply.close)
+    return Response(url, reply.status, headers, receive, reply.close, reply.content.is_eof)
 
 
 def _explained(error: Exception, url: str, idle: float | None) -> WireError:

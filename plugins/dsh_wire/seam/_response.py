@@ -20,7 +20,9 @@ class Response:
         headers: Mapping[str, str],
         receive: Callable[[], Awaitable[bytes]],
         close: Callable[[], None],
+        arrived: Callable[[], bool],
     ) -> None:
+        self._arrived = arrived
         self.url = url
         self.status = status
         self.headers = headers
@@ -44,8 +46,9 @@ class Response:
 
     async def drain(self) -> None:
         """Wait briefly for the end of the body, without which the connection cannot be used again."""
-        with anyio.move_on_after(0.25), suppress(WireError):
-            await self.read(64 << 10)
+        if not self._arrived():
+            with anyio.move_on_after(0.25), suppress(WireError):
+                await self.read(64 << 10)
 
     async def __aenter__(self) -> Self:
         return self
