@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ._model.handover import Handover, resumable
     from ._model.home import home
     from ._model.keys import MAIN, Event, Point, Service, Waterfall, optional
+    from ._model.masking import conceal, mask
     from ._model.plugin import Plugin, plugin
     from ._model.report import BEFORE_RELOAD, REPORT, STATE, Report
     from ._plan.edit import Edit
@@ -50,8 +51,10 @@ __all__ = [
     "Tree",
     "Waterfall",
     "add_option",
+    "conceal",
     "home",
     "main",
+    "mask",
     "optional",
     "parse_options",
     "plugin",
@@ -71,6 +74,7 @@ _MODULES = {
     "_model.home": "home",
     "_live.inspection": "RowInfo",
     "_model.keys": "MAIN Event Point Service Waterfall optional",
+    "_model.masking": "conceal mask",
     "_model.plugin": "Plugin plugin",
     "_model.report": "BEFORE_RELOAD REPORT STATE Report",
     "_tree": "Context Tree",

@@ -6,8 +6,9 @@ import gc
 import os
 import stat
 import threading
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar, overload
@@ -28,8 +29,9 @@ _POOLS = ("AnyIO worker", "asyncio_", "asyncio-", "waitpid-", "Trio ")
 class Bench:
     tree: Tree
 
-    def __init__(self, folder: Path) -> None:
-        self._leaks: list[str] = []
+    def __init__(self, tree: Tree, folder: Path, leaks: list[str]) -> None:
+        self.tree = tree
+        self._leaks = leaks
         self._folder = folder
         self._expected: list[str] = []
         self._restarts = count()
@@ -38,9 +40,15 @@ class Bench:
     @asynccontextmanager
     async def _open(cls, folder: Path) -> AsyncIterator[Bench]:
         """`_leaks` is complete once the block has ended. Relative plugin paths start at *folder*."""
-        bench = cls(folder)
+        leaks: list[str] = []
+
+        def note(report: Report) -> None:
+            if report.kind == "fault":
+                leaks.append(report.message)
+
         before = _resources()
-        async with Tree.open(report=bench._note, grace=0) as bench.tree:
+        async with Tree.open(report=note, grace=0) as tree:
+            bench = cls(tree, folder, leaks)
             yield bench
             bench._leaks += await bench._pins()
         with anyio.move_on_after(0.5):  # what was cancelled or closed may need a moment to go
@@ -68,7 +76,10 @@ class Bench:
         id = f"fake-{key}"
         provider = plugin(provides=[key])(lambda ctx: ctx.provide(key, value))
         async with self.tree.edit() as edit:
-            (edit.update if any(row.id == id for row in self.tree.rows()) else edit.add)(id, provider)
+            if any(row.id == id for row in self.tree.rows()):
+                edit.update(id, provider)
+            else:
+                edit.add(id, provider)
         return id
 
     async def reload(self, id: str | None = None, config: Mapping[str, object] | None = None) -> None:
@@ -99,6 +110,14 @@ class Bench:
         with self.lease() as gen:
             return gen[key]
 
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        """A helper that a package offers in the entry-point group `dsh.testing`. It gets the bench first."""
+        from importlib.metadata import entry_points
+
+        for entry in () if name.startswith("_") else entry_points(group="dsh.testing", name=name):
+            return partial(entry.load(), self)
+        raise AttributeError(f"The dsh fixture has no {name!r}, and no installed package adds it.")
+
     def expect(self, text: str) -> None:
         """Let a fault or leak pass if its description holds *text*."""
         self._expected.append(text)
@@ -121,10 +140,6 @@ class Bench:
             for row in self.tree.draining()
             if (pins := _pinned(row.holders))
         ]
-
-    def _note(self, report: Report) -> None:
-        if report.kind == "fault":
-            self._leaks.append(report.message)
 
 
 def _pinned(holders: tuple[str, ...]) -> list[str]:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from threading import get_ident
-from typing import Any, TypeVar, overload
+from typing import Any, TypedDict, TypeVar, overload
 
 import anyio
 
@@ -39,12 +39,24 @@ from ._model.flag import Flag
 from ._model.keys import Service
 from ._model.report import Report, log
 from ._model.row import Row
+from ._model.secrets import secrets_in
 from ._plan.edit import Edit, Overrides
 from ._plan.graph import Graph
 from ._plan.plan import Plan
 from ._reload.loader import Loader
 
 T = TypeVar("T")
+
+
+class TreeOptions(TypedDict, total=False):
+    """The options of `Tree.open`, for the hosts that pass them on."""
+
+    watch: bool
+    report: Callable[[Report], None]
+    start_timeout: float
+    stop_timeout: float
+    grace: float
+    patience: float
 
 
 class Context(BaseContext):
@@ -72,7 +84,7 @@ class Tree:
         self._graph = Graph[Instance]()
         self._overrides: Overrides = {}
         self._publisher = publisher = Publisher(supervisor)
-        self._reporter = reporter = Reporter(publisher, report, Adviser(self._graph, self.lease).news)
+        self._reporter = reporter = Reporter(publisher, report, Adviser(self._graph, self.lease).news, self._secrets)
         self._drain = drain = Drain(publisher, code, reporter)
         keeper = Keeper(supervisor)
         self._sections = Sections()
@@ -191,6 +203,14 @@ class Tree:
     def _instances(self) -> list[Instance]:
         return [node.instance for node in self._graph.all_committed() if node.instance]
 
+    def _secrets(self) -> Iterator[str]:
+        """Those in the config of every row: of a draft, of the rows that it would replace, and of old instances."""
+        nodes = [*self._graph.nodes.values(), *filter(None, self._graph.journal.values())]
+        for node in nodes:
+            yield from secrets_in(node.row, node.plugin)
+        for instance in list(self._drain.retired):
+            yield from secrets_in(instance.row, instance.plugin)
+
     def _watch(self, what: str, function: Callable[[], Awaitable[object]]) -> None:
         def ended(error: BaseException | None) -> None:
             if error:
@@ -249,6 +269,7 @@ class Tree:
     async def _close(self, grace: float) -> None:
         with closing(self._code):
             try:
+                self._sockets.stop_accepting(self._supervisor.loop)
                 await self._transactor.close()
                 await self._stop_watching()
                 await shut_down(self._instances(), self._publisher, self._drain, self._supervisor, grace)

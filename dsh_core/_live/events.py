@@ -54,6 +54,8 @@ class Dispatcher:
 
     async def parallel(self, event: Event[*Args] | Name, *args: *Args) -> None:
         """Run all listeners at once and to their end, then raise their errors as one `ExceptionGroup`."""
+        if not (listeners := self._listeners(event)):
+            return
         errors: list[Exception] = []
 
         async def run(listener: Listener) -> None:
@@ -63,7 +65,7 @@ class Dispatcher:
                 errors.append(error)
 
         async with anyio.create_task_group() as tasks:
-            for listener in self._listeners(event):
+            for listener in listeners:
                 tasks.start_soon(run, listener)
         if errors:
             raise ExceptionGroup(f"Listeners of {str(event)!r} failed", errors)

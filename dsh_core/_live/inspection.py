@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .._model.secrets import masked
@@ -37,6 +37,8 @@ class RowInfo:
     origins: Mapping[tuple[str | int, ...], str]
     """`file:line` of every value that the row has, by its path from the row."""
     group: bool
+    contributions: Mapping[str, tuple[str, ...]] = field(default_factory=dict, kw_only=True)
+    """The keys that its instance has contributed, by point."""
 
 
 def rows(graph: Graph[Instance]) -> list[RowInfo]:
@@ -64,11 +66,20 @@ def _info(node: Node[Instance], providers: Iterable[str], holders: Iterable[str]
         (plugin.inject if plugin else ()) + row.inject,
         plugin.uses if plugin else (),
         tuple(dict.fromkeys(providers)),
-        masked(row, "config", plugin),
+        masked(row, "config", plugin or row.plugin),
         instance.born if instance else 0,
         tuple(effect.label for effect in instance.effects if effect.label) if instance else (),
         tuple(holders),
         {key: masked(row, key) for key in ("disabled", "inject", "isolate", "intercept") if getattr(row, key)},
         {path: str(mark) for path, mark in row.marks.items()},
         row.group,
+        contributions=_contributions(instance) if instance else {},
     )
+
+
+def _contributions(instance: Instance) -> dict[str, tuple[str, ...]]:
+    keys: dict[str, list[str]] = {}
+    for offer in instance.offers:
+        if offer.key is not None:
+            keys.setdefault(offer.name, []).append(offer.key)
+    return {point: tuple(each) for point, each in keys.items()}

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from .._model.errors import describe
+from .._model.errors import CompositionError, describe
+from .._model.masking import mask
 from .._model.report import REPORT, Kind, Report
 from .events import refuse_coroutine
 from .publisher import Publisher
 
 
 class Reporter:
-    def __init__(self, publisher: Publisher, sink: Callable[[Report], None], advise: Callable[[], list[str]]) -> None:
-        """*advise* gives the warnings that follow a start or a reload."""
+    def __init__(
+        self,
+        publisher: Publisher,
+        sink: Callable[[Report], None],
+        advise: Callable[[], list[str]],
+        secrets: Callable[[], Iterable[str]],
+    ) -> None:
+        """*advise* gives the warnings that follow a start or a reload, and *secrets* the values to mask."""
+        self._secrets = secrets
         self._advise = advise
         self.history: deque[Report] = deque(maxlen=200)
         self._publisher = publisher
@@ -39,7 +47,15 @@ class Reporter:
                 except BaseException as error:  # announcing this could recur for ever
                     self._record("fault", f"a listener of {event!r} failed: {describe(error)}")
 
+    def mask_problems(self, error: CompositionError) -> None:
+        """Take the rows' secrets out of a refusal. Call it before the rollback, which forgets the draft's rows."""
+        secrets = set(self._secrets())
+        error.problems = tuple(replace(each, message=mask(each.message, secrets=secrets)) for each in error.problems)
+        error.args = ("\n".join(map(str, error.problems)),)
+
     def _record(self, kind: Kind, message: str, **details: Any) -> Report:
+        if message:
+            message = mask(message, secrets=self._secrets())
         report = Report(kind, self._publisher.snapshot.number, message, **details)
         # An exception's traceback would keep refused code alive.
         self.history.append(replace(report, problems=tuple(replace(p, cause=None) for p in report.problems)))

@@ -51,6 +51,8 @@ class Transactor:
                 self._check_open(kind)
                 transaction.commit()
             except BaseException as error:
+                if isinstance(error, CompositionError):
+                    self._reporter.mask_problems(error)
                 await transaction.rollback()
                 self._report_failure(kind, error)
                 raise

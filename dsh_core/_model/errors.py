@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from .masking import mask
+
 Stage = Literal["compose", "import", "config", "resolve", "start"]
 
 
@@ -26,6 +28,9 @@ class Problem:
     cause: BaseException | None = None
     restart_for: Path | None = field(default=None, kw_only=True)
     """The file whose change only a new process can take, if that is the reason."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", mask(self.message))
 
     def __str__(self) -> str:
         return f"{self.where}: {self.message}" if self.where else self.message
@@ -79,7 +84,7 @@ def describe(error: BaseException, effects: tuple[BaseException, ...] = ()) -> s
     cause = error.__cause__
     if cause is not None and cause not in effects and not isinstance(error, CompositionError):  # that tells its own
         parts.append(f"caused by {describe(cause, effects)}")
-    return "".join(parts).rstrip()
+    return mask("".join(parts).rstrip())
 
 
 def own_frames(error: BaseException) -> str:

@@ -1,83 +1,98 @@
-"""Masking the secrets in a row's config, wherever it is shown."""
+"""Telling which values in a row's config are secrets."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, get_args
 
+from .masking import MASK, could_be_secret, is_secret_name, mask_forms, words
 from .plugin import Plugin
 from .row import KeyPath, Row
 
-MASK = "***"
-_SECRET = (
-    "(api|access|private)?key|token|secret|pass(word|wd|phrase)?|pwd|pat|auth(orization)?|bearer|cookie|credential|sig"
-)
 _MAPS = ("headers", "env", "environment")
 
 
 def masked(row: Row, field: str, plugin: Plugin | None = None) -> Any:
-    """A copy of one of the row's fields that is fit to show."""
+    """A copy of one of the row's fields that is fit to show.
+
+    Without its *plugin*, as for a disabled row, any text in a config might be a `SecretStr`, so none is shown.
+    """
+    return _walk(row, field, plugin, hide_text=field == "config" and plugin is None, found=lambda value: None)
+
+
+def secrets_in(row: Row, plugin: Plugin | None) -> list[str]:
+    """The secret values in a row's config, to be looked for in messages."""
+    values: list[object] = []
+    if row.config:
+        _walk(row, "config", plugin, hide_text=False, found=values.append)
+    texts = [value for value in values if isinstance(value, str)]
+    return [text for text in texts if could_be_secret(text)]
+
+
+def _walk(row: Row, field: str, plugin: Plugin | None, *, hide_text: bool, found: Callable[[object], None]) -> Any:
+    """The masked copy. *found* is called with each value that is known to be a secret."""
     declared = set(_declared(plugin.config, set())) if plugin and plugin.config and row.config else set()
 
-    def walk(value: Any, path: KeyPath, hidden: bool) -> Any:
-        hidden = hidden or any(map(_secret, getattr(row.marks.get(path), "variables", ())))
+    def walk(value: Any, path: KeyPath, secret: bool, doubtful: bool) -> Any:
+        """A *doubtful* value, such as any header, is masked in place. It is too often harmless to hunt for."""
+        secret = secret or any(map(is_secret_name, getattr(row.marks.get(path), "variables", ())))
         if isinstance(value, dict):
             named = field == "config" or len(path) > 1  # elsewhere the first key is a service's name
             return {
-                key: walk(inner, (*path, key), hidden or key in declared or (named and _hides(str(key), inner)))
+                _shown_key(key): walk(
+                    inner,
+                    (*path, key),
+                    secret or key in declared or (named and _names_a_secret(str(key), inner)),
+                    doubtful or (named and isinstance(inner, dict | list) and words(str(key))[-1] in _MAPS),
+                )
                 for key, inner in value.items()
             }
         if isinstance(value, list | tuple):
             return [
-                walk(inner, (*path, index), hidden or (index > 0 and _secret_option(value[index - 1])))
+                walk(inner, (*path, index), secret or (index > 0 and _secret_option(value[index - 1])), doubtful)
                 for index, inner in enumerate(value)
             ]
         if value is None or isinstance(value, bool):
             return value
-        if hidden:
+        if secret:
+            found(value.get_secret_value() if hasattr(value, "get_secret_value") else value)
+        if secret or doubtful:
             return MASK
         if isinstance(value, str):
-            return _scrubbed(value)
+            return MASK if hide_text else _scrubbed(value)
         return value if isinstance(value, int | float) else f"<{type(value).__name__}>"
 
-    return walk(getattr(row, field), (field,), False)
+    return walk(getattr(row, field), (field,), False, False)
 
 
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)] or [""]
+def _shown_key(key: object) -> object:
+    """YAML reads `{apiKey:VALUE}`, with no space, as one key."""
+    name, colon, _ = str(key).partition(":")
+    return f"{name}:{MASK}" if colon and is_secret_name(name) else key
 
 
-def _secret(name: str) -> bool:
-    """`apiKey` and `GH_TOKEN_2` are secrets. `apiKeyEnv` and `maxTokensField` only say where one is."""
-    *_, last = words = _words(name)
-    if last in ("env", "file", "path", "field", "url", "ms"):
-        return False
-    return bool(re.fullmatch(f"({_SECRET})s?", last)) or any(re.search("secret|passw|token$", word) for word in words)
-
-
-def _hides(key: str, value: object) -> bool:
-    if isinstance(value, dict | list) and _words(key)[-1] in _MAPS:
-        return True
-    counts = isinstance(value, int | float) and _words(key)[-1].endswith(("tokens", "keys"))
-    return _secret(key) and not counts
+def _names_a_secret(key: str, value: object) -> bool:
+    counts = isinstance(value, int | float) and words(key)[-1].endswith(("tokens", "keys"))
+    return is_secret_name(key) and not counts
 
 
 def _secret_option(word: object) -> bool:
-    return isinstance(word, str) and word.startswith("--") and "=" not in word and _secret(word)
+    return isinstance(word, str) and word.startswith("--") and "=" not in word and is_secret_name(word)
 
 
 def _scrubbed(text: str) -> str:
     """Text without the secrets in its URLs, options and headers."""
-    text = re.sub(r"(://(?:[^/\s:@]{0,200}:)?)[^/\s]{1,2000}@", rf"\1{MASK}@", text)
-    text = re.sub(r"\b(Bearer |Basic |sk-|gh[pos]_)[\w.~+/=-]{8,}", rf"\1{MASK}", text)
+    text = mask_forms(text)
     pair = r"""(?<![\w-])([\w-]{1,64}=|--[\w-]{1,64} (?!-))("[^"]*"|'[^']*'|[^\s&;]+)"""
-    return re.sub(pair, lambda found: found[1] + (MASK if _secret(found[1]) else _inner(found[2])), text)
+    return re.sub(pair, lambda found: found[1] + (MASK if is_secret_name(found[1]) else _inner(found[2])), text)
 
 
 def _inner(text: str) -> str:
     """The value of a harmless option may be a URL with a query of its own."""
-    return re.sub(r"([\w-]{1,64}=)[^\s&;]+", lambda found: found[1] + MASK if _secret(found[1]) else found[0], text)
+    return re.sub(
+        r"([\w-]{1,64}=)[^\s&;]+", lambda found: found[1] + MASK if is_secret_name(found[1]) else found[0], text
+    )
 
 
 def _declared(annotation: Any, seen: set[type]) -> Iterator[str]:

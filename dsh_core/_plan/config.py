@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from .._model.errors import CompositionError, Problem, describe, suggest
+from .._model.masking import mask
 from .._model.plugin import Plugin
 from .._model.row import Appended, KeyPath, Row
+from .._model.secrets import secrets_in
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -55,9 +57,12 @@ def validate(row: Row, plugin: Plugin) -> BaseModel | None:
         details = error.errors(include_input=False, include_url=False)
     except (Exception, SystemExit) as error:  # a validator's own fault
         message = f"{row.id!r} failed to check its config: {describe(error)}"
+        message = mask(message, secrets=secrets_in(row, plugin))
         raise CompositionError([Problem(message, row.where("config"), row.id, "config", error)]) from error
     # Raised out here because pydantic's error, as a cause, would carry the rejected input and its secrets.
-    raise CompositionError(dict.fromkeys(_problem(row, model, detail) for detail in details))
+    secrets = secrets_in(row, plugin)  # which a validator's own message may quote
+    problems = (_problem(row, model, {**detail, "msg": mask(detail["msg"], secrets=secrets)}) for detail in details)
+    raise CompositionError(dict.fromkeys(problems))
 
 
 def _onto_defaults(model: type[BaseModel], written: Any) -> dict[str, list[Any]]:

@@ -22,21 +22,19 @@ async def dispatch(gen, request):
 
 
 @asynccontextmanager
-async def listen(tree, host, port):
+async def connections(tree):
     """Kept across reloads, so it decides nothing itself: each request leases the current code."""
 
     async def handle(request):
         with tree.lease() as gen:
             if handler := gen.get(HANDLER):
                 return await handler(gen, request)
-            return web.Response(status=503, text="Starting or stopping.\n")
+            return web.Response(status=503, text="Stopping.\n")
 
     runner = web.ServerRunner(web.Server(handle))
     await runner.setup()
     try:
-        await web.TCPSite(runner, host, port).start()
-        print(f"listening on http://{host}:{runner.addresses[0][1]}", file=sys.stderr)
-        yield
+        yield runner
     finally:
         await runner.cleanup()
 
@@ -44,5 +42,21 @@ async def listen(tree, host, port):
 @plugin(provides=[HANDLER], config=Config)
 async def server(ctx, config):
     tree = ctx.tree
-    await ctx.keep(("http", config.host, config.port), lambda: listen(tree, config.host, config.port))
-    ctx.provide(HANDLER, dispatch)
+    sock = await ctx.listen(config.host, config.port)
+    runner = await ctx.keep("connections", lambda: connections(tree))
+    print(f"listening on http://{config.host}:{sock.getsockname()[1]}", file=sys.stderr)
+
+    async def handle(gen, request):
+        response = await dispatch(gen, request)
+        if ctx.retired and tree.lease().get(HANDLER) is handle:
+            response.force_close()  # nothing has replaced this instance, so the process is about to end
+        return response
+
+    async def accept():
+        """A task starts at the commit, so no client reaches code that may yet be refused."""
+        site = web.SockSite(runner, sock)
+        await site.start()
+        ctx.effect(site.stop)
+
+    ctx.provide(HANDLER, handle)
+    ctx.spawn(accept)

@@ -1,0 +1,1 @@
+- {id: greeter, name: ./greeter.py, config: {word: Hello}}

@@ -1,0 +1,4 @@
+- include: ./app.yml
+- {id: routes, name: ./routes.py}
+- {id: app, name: asgi-routers, config: {title: Greetings}}
+- {id: server, name: asgi-server, config: {port: !env [PORT, 8000]}}

@@ -1,0 +1,1 @@
+"""Serving ASGI apps from a tree, through reloads and across processes."""
