@@ -6,6 +6,7 @@ The launcher holds this row for the whole run, so all that should reload is in t
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import aclosing
@@ -42,7 +43,9 @@ async def _main(ctx: Context, argv: Sequence[str], handover: Handover) -> int:
     try:
         listener = await ctx.listen(host, port)
     except OSError as error:
-        print(f"dsh: {error.strerror} Port 0 takes any that is free.", file=sys.stderr)
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
+        fix = "Choose another host or port; port 0 takes any that is free."
+        print(f"dsh: cannot listen on {host} port {port}: {cause}. {fix}", file=sys.stderr)
         return 1
     async with aclosing(chat), hub.serve(listener, host) as address:
         if not handover.state:
