@@ -28,10 +28,10 @@ const approve: Dialog = async (request, { ui, signal, alwaysMenu, allowed }) => 
     reason && `Reason given: ${reason}`,
   ];
   const [title, detail] = [`Allow dsh to use ${request.tool}?`, asText(lines.filter(Boolean).join("\n"))];
-  const kind = JSON.stringify([request.sessionId, request.tool, folder ?? prefix ?? subject]);
-  if (!alwaysMenu && !allowed.has(kind)) {
+  const call = JSON.stringify([request.sessionId, request.tool, subject]);
+  if (!alwaysMenu && !allowed.has(call)) {
     const yes = await ui.confirm(title, detail, { signal });
-    if (yes) allowed.add(kind);
+    if (yes) allowed.add(call);
     return { answer: yes ? "once" : "deny" };
   }
 

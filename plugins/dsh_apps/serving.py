@@ -10,7 +10,6 @@ from argparse import ArgumentParser
 from collections.abc import Iterable, Mapping, Sequence
 
 import anyio
-from dsh_wire.seam import RpcError
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
@@ -19,6 +18,7 @@ from dsh_conversation.seam import Conversation, Conversations
 from dsh_core import MAIN, Context, Generation, Handover, parse_options, resumable
 from dsh_llm.seam import Image, Json, Text
 from dsh_tools.seam import Caller
+from dsh_wire.seam import RpcError
 
 from .launch import conversations, running_jobs
 from .stdio import Handler, Peer, stdio

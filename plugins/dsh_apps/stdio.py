@@ -16,6 +16,7 @@ from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
+
 from dsh_wire.seam import RpcError, RpcPeer, encode_json
 
 MAX_FRAME = 32 << 20

@@ -45,4 +45,4 @@ async def skills_in(gen: Generation, cwd: Path) -> Mapping[str, Skill]:
 
 async def _use(skill: Skill, chat: Chat, gen: Generation, task: str) -> tuple[Text, Text]:
     """What was typed is a block of its own, and the first, so that a transcript can show it alone."""
-    return Text(f"/{skill.name} {task}".strip()), Text(skill.render())
+    return Text(f"/{skill.name} {task}".strip()), Text(skill.render(arguments=task))

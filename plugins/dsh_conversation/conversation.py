@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 import anyio
 import anyio.lowlevel
+import anyio.to_thread
 from anyio.abc import TaskGroup
 
 from dsh_agent.seam import Agent, Options, Prompt, TurnResult, TurnSpec, notify
 from dsh_checkpoints.seam import CheckpointError
 from dsh_core import Context, Flag, ServiceError
-from dsh_llm.seam import Block, LlmError, Message, Text
-from dsh_sandbox.seam import POLICY, SandboxError
+from dsh_llm.seam import Block, Image, LlmError, Message, Text
+from dsh_sandbox.seam import SandboxError
 from dsh_sessions.seam import SESSIONS, Events, LogEvent, SessionError, Sessions, flush
 
 from . import catalog
@@ -289,14 +290,14 @@ class LiveConversation:
     async def _take(self, message: Message, how: _How, submission: Submission) -> None:
         if how.steer and self._turning and not catalog.split(_first_text(message)):
             with anyio.CancelScope(shield=True):  # a stop that comes right after it must not lose it
-                message = self._with_attachments(message) if how.mentions else message
+                message = await self._with_attachments(message, how.mentions)
                 if await self._store(message, how):
                     return
             how = how._replace(mentions=False)
         async with self._intake:
             command = await self._command_in(message, submission, how.known_only) if how.commands else None
             if not command:
-                message = self._with_attachments(message) if how.mentions else message
+                message = await self._with_attachments(message, how.mentions)
                 if await self._store(message, how):
                     return
             submission.accepted.set()
@@ -374,9 +375,9 @@ class LiveConversation:
         if not returned or returned is GO_ON:
             return GO_ON if returned else None
         prompt = _message(returned)
-        prompt = self._with_attachments(prompt) if isinstance(returned, str) else prompt
         self._feed.echoed[submission.id] = line
-        return replace(prompt, id=submission.id, content=(*prompt.content, *message.content[1:]))
+        prompt = replace(prompt, id=submission.id, content=(*prompt.content, *message.content[1:]))
+        return await self._with_attachments(prompt, mentions=isinstance(returned, str))
 
     async def _run_shell(self, line: str, submission: Submission) -> None:
         from . import shell
@@ -389,16 +390,18 @@ class LiveConversation:
             report = await shell.run(gen, self._feed, line[1:].strip(), self.options.cwd)
         notify((await self.agent()).session, report, source=SHELL)
 
-    def _with_attachments(self, message: Message) -> Message:
-        if "@" not in (text := _first_text(message)):
+    async def _with_attachments(self, message: Message, mentions: bool) -> Message:
+        text = _first_text(message) if mentions else ""
+        if "@" not in text and not any(isinstance(block, Image) for block in message.content):
             return message
-        from .mentions import attachments
+        from .attachments import Attacher
 
-        cwd = self.options.cwd
         with self._ctx.lease() as gen:
-            policy = policies.resolve(gen, cwd, "read-only") if (policies := gen.get(POLICY)) else None
-        added = attachments(text, cwd, policy, lambda warning: self.notify(Notice(warning, "warning")))
-        return replace(message, content=(message.content[0], *added, *message.content[1:]))
+            attacher = Attacher(gen, self.options.cwd)
+            message = await anyio.to_thread.run_sync(attacher.complete, message, text)
+        for warning in attacher.warnings:
+            self.notify(Notice(warning, "warning"))
+        return message
 
     def _withdraw(self, submissions: Iterable[Submission]) -> None:
         if agent := self._binding.agent:

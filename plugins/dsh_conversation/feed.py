@@ -19,7 +19,14 @@ from .transcript import Transcript
 OUTPUT_TAIL = 8000
 """How many characters of a running call's output are kept."""
 _END_A_DRAFT = (Events.ASSISTANT_MESSAGE, Events.LLM_RETRY, Events.STEP_START, Events.STEP_END, Events.TURN_END)
-_CHANGE_THE_TOTALS = (Events.TURN_END, Events.COMPACTION_END, Events.SUBAGENT_START, Events.SUBAGENT_END, Events.PLAN_MODE, Events.REWIND)
+_CHANGE_THE_TOTALS = (
+    Events.TURN_END,
+    Events.COMPACTION_END,
+    Events.SUBAGENT_START,
+    Events.SUBAGENT_END,
+    Events.PLAN_MODE,
+    Events.REWIND,
+)
 
 
 class Feed:
@@ -179,7 +186,8 @@ class Feed:
             self.state.usage = logged.usage
 
     def _note_progress(self, transcript: Transcript, progress: Progress) -> None:
-        if call := transcript.running.get(progress.call_id):
+        call = transcript.running.get(progress.call_id)
+        if call and not call.child:  # a subagent's steps are calls of their own
             self.add_output(call.id, progress.text)
 
     def _track(self, call: Call) -> None:

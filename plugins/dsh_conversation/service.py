@@ -53,7 +53,7 @@ async def _tasks() -> AsyncIterator[TaskGroup]:
         tasks.cancel_scope.cancel()
 
 
-@plugin(provides=[CONVERSATIONS], uses=[*map(optional, (AGENTS, SESSIONS, POLICY, SKILLS))])
+@plugin(provides=[CONVERSATIONS], uses=[optional(AGENTS), optional(SESSIONS), optional(POLICY), optional(SKILLS)])
 async def conversation(ctx: Context) -> None:
     """Take a front end's prompts and commands to the agent, and give it the transcript."""
     ctx.provide(CONVERSATIONS, Service(ctx, await ctx.keep(("conversations", ctx.id), _tasks)))

@@ -19,6 +19,8 @@ ENDINGS = {
     "max-tokens": "The answer reached the model's output limit. Ask it to go on, or raise maxTokens.",
     "blocked": "The provider's content filter stopped the answer.",
 }
+_FOR_THE_MODEL = ("checkpoints", "rewind")
+"""Notices of what the user has just done, and been told of in other words."""
 _BY_APPROVAL: dict[str, CallStatus] = {"rejected": "denied", "unavailable": "denied", "cancelled": "not-run"}
 _BY_OUTCOME: dict[str, CallStatus] = {"denied": "denied", "not-started": "not-run", "cancelled": "interrupted"}
 _BY_ERROR: dict[str, CallStatus] = {"TOOL_NOT_STARTED": "not-run", "TOOL_OUTCOME_UNKNOWN": "interrupted"}
@@ -62,7 +64,7 @@ class Transcript:
                 yield call
             case "approval/decided" if data["outcome"] in _BY_APPROVAL:
                 self._refused[data["callId"]] = _BY_APPROVAL[data["outcome"]]
-            case Events.NOTICE:
+            case Events.NOTICE if data["message"]["source"].get("kind") not in _FOR_THE_MODEL:
                 notice = Message.from_json(data["message"])
                 self._noticed.add(notice.id)
                 yield Notice(notice.text, "output" if notice.kind == SHELL else "info")

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import count
 
 import anyio
-from dsh_wire.seam import RpcError
 
 from dsh_core import CompositionError, Context
 from dsh_llm.seam import Json
 from dsh_tools.seam import TOOLS
+from dsh_wire.seam import RpcError
 
 Wanted = tuple[str, Json]
 """The editor's name for a server, and its row's config."""

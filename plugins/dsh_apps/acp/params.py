@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import unquote, urlsplit
 
-from dsh_wire.seam import RpcError
 from pydantic import AfterValidator
 
 from dsh_llm.seam import Image, Json, Text
+from dsh_wire.seam import RpcError
 
 from ..serving import Params, image, not_blank
 

@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from secrets import token_hex
 
-from dsh_wire.seam import RpcError
-
 from dsh_approval.seam import Answer, ApprovalRequest, Question
 from dsh_llm.seam import Json
+from dsh_wire.seam import RpcError
 
 from ..stdio import Peer
 

@@ -10,7 +10,6 @@ from functools import partial
 from uuid import uuid4
 
 import anyio
-from dsh_wire.seam import RpcError
 
 from dsh_agent.seam import AGENTS, Options
 from dsh_conversation.seam import CONVERSATIONS, Conversation, Conversations
@@ -18,6 +17,7 @@ from dsh_core import MAIN, Context, optional, plugin
 from dsh_llm.seam import Json
 from dsh_sandbox.seam import POLICY
 from dsh_sessions.seam import SESSIONS, Events
+from dsh_wire.seam import RpcError
 
 from ..serving import Connection, session_id
 from ..stdio import Handler, Peer

@@ -7,8 +7,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from dsh_wire.seam import RpcError
-
 from dsh_agent.seam import Options, Progress, TurnResult
 from dsh_approval.seam import ApprovalRequest
 from dsh_conversation.seam import AgentUpdate, Call, Conversations, Notice, Signal, Update, fenced
@@ -17,6 +15,7 @@ from dsh_llm.seam import Image, Json, ReasoningDelta, Text, TextDelta
 from dsh_sandbox.seam import MODES, POLICY
 from dsh_sessions.seam import Events, LogEvent
 from dsh_tools.seam import TOOLS
+from dsh_wire.seam import RpcError
 
 from ..stdio import Peer
 from .questions import Questions
@@ -115,7 +114,9 @@ class EditorSession:
                 yield chunk("agent_message", text)
             case AgentUpdate(event=ReasoningDelta(text=text), parent=None):
                 yield chunk("agent_thought", text)
-            case AgentUpdate(session_id, Progress(call_id, text)) if text and (call := self._running(session_id, call_id)):
+            case AgentUpdate(session_id, Progress(call_id)) if (
+                call := self._running(session_id, call_id)
+            ) and call.id in state.output:
                 so_far = {"status": "in_progress", "content": [text_content(fenced(state.output[call.id]))]}
                 yield {"sessionUpdate": "tool_call_update", "toolCallId": call.id, **so_far}
             case AgentUpdate(event=LogEvent(type=Events.STEP_END), parent=None) if state.context and state.window:

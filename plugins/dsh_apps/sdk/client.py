@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 
-from dsh_wire.seam import RpcError
-
 from dsh_agent.seam import Progress
 from dsh_approval.seam import Answer, ApprovalRequest, Denial, Question
 from dsh_conversation.seam import (
@@ -24,6 +22,7 @@ from dsh_conversation.seam import (
 )
 from dsh_llm.seam import Json, Message, ReasoningDelta, TextDelta, ToolCallDelta
 from dsh_sessions.seam import Events, LogEvent
+from dsh_wire.seam import RpcError
 
 from ..stdio import Peer
 

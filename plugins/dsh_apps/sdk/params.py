@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from dsh_wire.seam import RpcError
 from pydantic import AfterValidator, Field
 
 from dsh_agent.seam import Options
 from dsh_llm.seam import Effort, Message, Text
 from dsh_sandbox.seam import Mode
+from dsh_wire.seam import RpcError
 
 from ..serving import Params, image, not_blank
 

@@ -11,14 +11,13 @@ from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from dsh_wire.seam import RpcError
-
 from dsh_agent.seam import AGENTS, Options
 from dsh_conversation.seam import CONVERSATIONS, Conversation, Conversations
 from dsh_core import MAIN, Context, optional, plugin
 from dsh_llm.seam import DEFAULT_MODEL, ROUTES, Json, LlmError
 from dsh_sandbox.seam import POLICY
 from dsh_sessions.seam import SESSIONS, Events, SessionInfo
+from dsh_wire.seam import RpcError
 
 from ..serving import Connection, session_id
 from ..stdio import Handler, Peer

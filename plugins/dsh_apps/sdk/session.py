@@ -6,13 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict
 
-from dsh_wire.seam import RpcError
-
 from dsh_conversation.seam import GO_ON, Conversation, Signal, Update
 from dsh_core import Context
 from dsh_llm.seam import Json, Message
 from dsh_sandbox.seam import POLICY, Mode
 from dsh_sessions.seam import EventType
+from dsh_wire.seam import RpcError
 
 from .client import Client
 from .params import Settings

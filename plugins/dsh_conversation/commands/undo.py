@@ -89,6 +89,7 @@ async def _rewind(chat: Chat, gen: Generation, argument: str) -> None:
         chat.show(f"{restored} /rewind undo takes that back." if restored.changed else str(restored))
     elif has_files:
         notify(session, _FILES_STAY, source="rewind")
+        chat.show("Files stay as they are, and the model is told so.")
 
 
 async def _how_many(chat: Chat, turns: Sequence[_Turn], changed: set[int], words: Sequence[str]) -> int:

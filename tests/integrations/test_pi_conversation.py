@@ -1,0 +1,66 @@
+"""What a user of Pi does beside sending prompts: narrowing tools, steering, running commands and cloning."""
+
+import json
+
+import pytest
+
+from tests.support.model_server import Drop, Gate, ModelServer, Say, call
+from tests.support.pi import pi
+
+__all__ = ["pi"]
+
+ESCALATE = {"sandbox_permissions": "danger-full-access", "justification": "It needs more."}
+
+
+@pytest.fixture
+def model(home):
+    with ModelServer() as server:
+        (home / "cordis.patch.yml").write_text(json.dumps(server.rows()))
+        yield server
+
+
+@pytest.mark.parametrize("mode", ["pool", "oneshot"])
+def test_pis_choice_of_tools_binds_dsh_run_by_run(pi, model, mode):
+    model.reply = "Fine."
+    model.will(call("write", file_path="a.txt", content=""))
+    for flags in (["--no-tools"], ["--tools", "read,find,web_fetch"], ["--tools", "+write"]):
+        assert pi.print("Go.", "--session-id", "s", *flags, PI_DSH_MODE=mode).stdout == "Fine.\n"
+
+    none, _, some, every = (set(request.tools) for request in model.requests)
+    assert (none, some) == (set(), {"read", "read_image", "glob", "web_fetch"})
+    assert "write" in every and not (pi.project / "a.txt").exists()
+
+
+def test_oneshot_prints_a_retried_answer_once_and_names_its_own_setting(pi, model):
+    model.will(call("bash", command="true", **ESCALATE), Say("A false start", Drop()), "Refused.")
+    done = pi.print("Go.", PI_DSH_MODE="oneshot")
+    assert done.stdout == "Refused.\n"
+    assert "PI_DSH_SANDBOX=danger-full-access" in done.stderr and "--sandbox" not in done.stderr
+
+
+def test_steering_commands_approvals_and_clones_reach_dsh(pi, model):
+    rpc = pi.rpc()
+    model.will(Say("One", gate := Gate(), call("todo_write", todos=[])), "Steered.")
+    rpc.prompt("Go.")
+    rpc.delta("One")
+    rpc.ask("prompt", message="Use tabs.", streamingBehavior="steer")
+    rpc.ask("get_state")
+    gate.open()
+    rpc.settled()
+    assert len(model.requests) == 2 and model.requests[1].texts()[-1] == "Use tabs."
+
+    model.will(*[call("bash", command="echo x >> log", **ESCALATE) for _ in range(3)], "Done.")
+    rpc.ask("bash", command="echo qui''nce")
+    rpc.prompt("Thrice.")
+    rpc.write(type="extension_ui_response", id=rpc.dialog("confirm")["id"], confirmed=True)
+    menu = rpc.dialog("select")
+    rpc.write(type="extension_ui_response", id=menu["id"], value="Allow this same call for the session")
+    rpc.settled()
+    assert (pi.project / "log").read_text() == "x\n" * 3
+    assert "quince" in model.requests[2].texts()[-1]
+
+    assert "Estimated tokens" in str(rpc.run("/dsh context")["content"])
+    model.will("Cloned.")
+    rpc.ask("clone")
+    rpc.run("And?")
+    assert model.requests[-1].texts("assistant") == ["One", "Steered.", "Done."] and rpc.notices == []
