@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -19,13 +20,21 @@ from .seam import SandboxError
 Launch = Callable[[], "subprocess.Popen[bytes]"]
 
 # The first thing to run inside the sandbox, with the lifeline as its input. It reports in, waits for the word,
-# leaves a watchdog behind and becomes the command.
+# leaves a watchdog behind and becomes the command. If it was started with none, the command comes with the word.
 _PROLOGUE = f"""\
-exec 3<&0 </dev/null; echo >&3; read -r mark <&3 || exit
+exec 3<&0 </dev/null; echo >&3; read -r mark words <&3 || exit
+[ $# -gt 0 ] || {{ nl='
+'; eval "set -- $words"; }}
 ( (trap '' HUP INT QUIT TERM; read -r _ <&3
 {SWEEP_SCRIPT}
 kill -9 0) >/dev/null 2>&1 & )
 export DSH_COMMAND="$mark"; exec "$@" 3<&-"""
+
+
+def as_words(argv: Sequence[str]) -> str | None:
+    """*argv* as one line for the prologue; `None` if it is long, which `sh` reads slowly, or not plain ASCII."""
+    line = " ".join(map(shlex.quote, argv)).replace("\n", "'\"$nl\"'")
+    return line if len(line) < 2000 and line.isascii() and line.isprintable() else None
 
 
 class Command:
@@ -79,13 +88,13 @@ class Command:
     def closed(self) -> bool:
         return self._rest is not None
 
-    async def start(self, seconds: float) -> None:
+    async def start(self, seconds: float, words: str = "") -> None:
         """Let the command run once its sandbox stands. Raises `SandboxError`, with the sandbox's own words, if not."""
         try:
             with anyio.move_on_after(seconds) as limit, suppress(OSError):
                 await anyio.wait_readable(self._line)
                 if self._line.recv(1):
-                    self._line.send(self._mark + b"\n")
+                    self._line.send(b"%s %s\n" % (self._mark, words.encode()))
                     return
         except BaseException:
             await self.aclose()

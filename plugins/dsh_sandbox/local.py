@@ -12,12 +12,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar, cast
 
 import anyio.to_thread
 from pydantic import BaseModel, PositiveInt
 
-from dsh_core import BEFORE_RELOAD, Context, plugin
+from dsh_agent.seam import BEFORE_STEP, TURN_ENDING
+from dsh_core import BEFORE_RELOAD, Context, Generation, plugin
+from dsh_tools.seam import Caller
 
 from . import _tamper
 from .seam import APPROVE_RELOAD, SANDBOX, TERMINALS, Policy, Process, SandboxError, Terminal, within
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
     from ._landlock import SecretLayers
     from ._process import Command, Launch
+    from ._spare import Spares
 
 C = TypeVar("C", bound="Command")
 
@@ -68,6 +71,7 @@ class LocalSandbox:
         self._ledger = ledger
         self._findings = findings
         self._chosen: Backend | None = None
+        self._spares: Spares | None = None
         self._secret_layers: SecretLayers | None = None
 
     async def spawn(self, argv: Sequence[str], policy: Policy, cwd: Path, env: Mapping[str, str]) -> Process:
@@ -90,14 +94,16 @@ class LocalSandbox:
         backend = Backend() if policy.mode == "danger-full-access" else self._choose(policy)
         start = partial(self._start, kind, argv, policy, cwd.resolve(), _environment(env, policy))
         try:
+            if backend.name == "bubblewrap" and not backend.runner:
+                raise SandboxError("bwrap is not on PATH")
             if backend not in self._findings.broken:
                 try:
                     return await start(backend)
                 except SandboxError:
-                    if backend.name != "bubblewrap" or not self._may_fall_back():
+                    if backend.name != "bubblewrap" or self._config.runnerCommand:
                         raise
                     await self._probe(backend)
-            # If the probe passed, a file that was to be covered may just have gone, and another try is due.
+            # If the probe passed, a spare had died or a file that was to be covered has just gone: another try is due.
             if backend in self._findings.broken:
                 backend = self._fall_back(backend, policy)
             return await start(backend)
@@ -115,20 +121,46 @@ class LocalSandbox:
         self, kind: type[C], argv: Sequence[str], policy: Policy, cwd: Path, env: Mapping[str, str], backend: Backend
     ) -> C:
         from ._changes import reporting
+        from ._process import as_words
 
-        if backend.name == "bubblewrap" and not backend.runner:
-            raise SandboxError("bwrap is not on PATH")
         with ExitStack() as stack:
             stack.enter_context(_tamper.watching(self._ledger, self._in_reach(backend.name, policy)))
             stack.enter_context(reporting(_unenforced(backend.name, policy)))
+            words = ""
             if backend.name == "landlock":
                 command = kind((), argv, cwd, env, await self._landlock(policy))
             else:
                 wrapper = [*backend.runner, *_options(backend.name, policy, cwd)]
-                command = kind(wrapper, argv, cwd, env, contained=backend.name == "bubblewrap")
+                contained = backend.name == "bubblewrap"
+                line = as_words(argv) if contained else None
+                if line and (spare := self._spare(kind, wrapper, cwd, env)):
+                    command, words = spare, line
+                else:
+                    command = kind(wrapper, argv, cwd, env, contained=contained)
             command.cleanup.push(stack.pop_all())
-        await command.start(self._config.probeTimeoutMs / 1000)
+        await command.start(self._config.probeTimeoutMs / 1000, words)
         return command
+
+    def _spare(self, kind: type[C], wrapper: Sequence[str], cwd: Path, env: Mapping[str, str]) -> C | None:
+        from ._process import Command
+        from ._spare import Recipe, Spares
+
+        if kind is not Command or "DSH_SESSION_ID" not in env or self._config.runnerCommand:
+            return None
+        self._spares = self._spares or Spares()
+        return cast("C | None", self._spares.take(env["DSH_SESSION_ID"], Recipe(wrapper, cwd, env)))
+
+    def before_step(self, gen: Generation, caller: Caller) -> None:
+        if self._spares:
+            self._spares.prepare(caller.session.info.id)
+
+    async def after_turn(self, gen: Generation, caller: Caller, ending: str) -> None:
+        if self._spares:
+            await self._spares.end(caller.session.info.id)
+
+    async def aclose(self) -> None:
+        if self._spares:
+            await self._spares.aclose()
 
     async def _landlock(self, policy: Policy) -> Callable[[Launch], Popen[bytes]]:
         from . import _landlock
@@ -160,9 +192,6 @@ class LocalSandbox:
                 self._chosen = Backend("landlock" if name == "auto" else name)
         return self._chosen
 
-    def _may_fall_back(self) -> bool:
-        return self._config.backend == "auto" and not self._config.runnerCommand
-
     async def _probe(self, backend: Backend) -> None:
         """Try it on nothing that a command can have changed, so that none can bring about the weaker sandbox."""
         from ._process import Command
@@ -180,7 +209,7 @@ class LocalSandbox:
         from . import _landlock
 
         cause = self._findings.broken[broken]
-        if not self._may_fall_back():
+        if self._config.backend != "auto":
             raise SandboxError(cause)
         lacking = [str(path) for path in policy.stated if within(path, policy.writable)]
         if not policy.network:
@@ -281,5 +310,8 @@ async def local(ctx: Context, config: Config) -> None:
     sandbox = LocalSandbox(ctx, config, ledger, await ctx.keep("sandbox/findings", Findings))
     ctx.provide(SANDBOX, sandbox)
     ctx.provide(TERMINALS, sandbox)
+    ctx.on(BEFORE_STEP, sandbox.before_step)
+    ctx.on(TURN_ENDING, sandbox.after_turn)
+    ctx.effect(sandbox.aclose)
     ctx.on(BEFORE_RELOAD, partial(_tamper.veto, ledger))
     ctx.on(APPROVE_RELOAD, partial(_tamper.approve, ledger))

@@ -34,7 +34,11 @@ DOTENV_REMEDY = "The user can open the project's .env to tools with `projectEnv:
 
 def within(path: str | Path, roots: Iterable[str | Path]) -> bool:
     """Whether *path* is one of *roots* or below one. It compares text, at a fraction of `is_relative_to`'s cost."""
-    return f"{path}{os.sep}".startswith(tuple(f"{root}".rstrip(os.sep) + os.sep for root in roots))
+    text = str(path)
+    for root in map(str, roots):
+        if text.startswith(root) and (root.endswith(os.sep) or text[len(root) : len(root) + 1] in ("", os.sep)):
+            return True
+    return False
 
 
 class SandboxError(Exception):

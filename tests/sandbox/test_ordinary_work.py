@@ -18,9 +18,7 @@ from tests.support.parts import program
 from tests.tools.conftest import bench, person  # noqa: F401
 
 pytestmark = linux
-COMMIT = (
-    "echo x >> f && git add -A && git commit -qm Change && git switch -qc b && git pack-refs --all"
-)
+COMMIT = "echo x >> f && git add -A && git commit -qm Change && git switch -qc b && git pack-refs --all"
 
 
 @pytest.fixture(autouse=True)
