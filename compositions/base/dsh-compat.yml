@@ -2,6 +2,8 @@
 - compat:
     product: DSH
     prefixes: ["@deepseek-ai/dsh-", "@deepseek-ai/"]
+    language: JavaScript
+    scripts: ["@*", "dsh-*", "cordis-*", "*.js", "*.mjs", "*.cjs", "*.ts", "file://*"]
 
     ids:
       llm-pi-ai: llm-providers

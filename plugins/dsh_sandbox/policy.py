@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache, lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -75,7 +76,7 @@ class LocalPolicies:
             tuple(dict.fromkeys([*_secrets(gen, _real(cwd) if self._root else workspace, repository), *hidden])),
             self._scratch.get(mode),
             guarded=guarded,
-            checkouts=tuple(map(Path, repository.checkouts)),
+            checkouts=tuple(map(_path, repository.checkouts)),
             sockets=tuple(map(_real, self._sockets)),
             stated=(*hidden, *map(_real, self._protected)),
         )
@@ -100,7 +101,9 @@ class LocalPolicies:
         """What the project's own programs will miss, lest the model take that for a fault of theirs."""
         sentences = []
         by_project = _secrets_by_project(gen)
-        if names := [name for name in by_project if any(map(os.path.isfile, _from_here_up(cwd, name)))]:
+        if names := [
+            name for name in by_project if any(map(os.path.isfile, filter(_present, _from_here_up(cwd, name))))
+        ]:
             sentences.append(f"{', '.join(names)} is hidden from you and your commands (setting: projectEnv).")
         if self._variables[0] != gen.number:
             self._variables = gen.number, sorted(os.environ.keys() - child_environment(gen).keys())
@@ -119,8 +122,17 @@ class LocalPolicies:
         return self._known[1]
 
 
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
+# Every tool call resolves a policy, from the disk as it is then. Only what needs no disk is remembered.
+_path = lru_cache(1024)(Path)
+
+
+def _real(path: str | Path) -> Path:
+    return _path(os.path.realpath(path))
+
+
+def _present(path: str) -> bool:
+    """`os.path.lexists`, at a third of its cost."""
+    return os.access(path, os.F_OK, follow_symlinks=os.name != "posix")
 
 
 def _secrets(gen: Generation, cwd: Path, repository: Repository) -> Iterator[Path]:
@@ -128,10 +140,14 @@ def _secrets(gen: Generation, cwd: Path, repository: Repository) -> Iterator[Pat
     for name in _secrets_by_project(gen):
         own, *above = _from_here_up(cwd, name)
         in_checkouts = [os.path.join(checkout, name) for checkout in repository.checkouts]
-        files += [own, *filter(os.path.exists, above + in_checkouts)]
-    for file in dict.fromkeys(files):
-        if not (os.path.basename(file) == ".env" and os.path.isdir(file)):  # that is a virtual environment
-            yield Path(os.path.realpath(file))
+        files += [own, *filter(_present, [*above, *in_checkouts])]
+    real_folder = cache(os.path.realpath)
+    for folder, name in map(os.path.split, dict.fromkeys(files)):
+        file = os.path.join(real_folder(folder), name)
+        if not _present(file):
+            yield _path(file)
+        elif not (name == ".env" and os.path.isdir(file)):  # that is a virtual environment
+            yield _real(file)
 
 
 def _secrets_by_project(gen: Generation) -> list[str]:
@@ -140,20 +156,21 @@ def _secrets_by_project(gen: Generation) -> list[str]:
     return list(dict.fromkeys(name for secrets in declared for name in secrets.file_names))
 
 
-def _from_here_up(folder: Path, name: str) -> list[str]:
+@lru_cache(256)
+def _from_here_up(folder: Path, name: str) -> tuple[str, ...]:
     """Where dotenv libraries look for *name*."""
     folders = [str(folder)]
     while (above := os.path.dirname(folders[-1])) != folders[-1]:
         folders.append(above)
-    return [os.path.join(folder, name) for folder in folders]
+    return tuple(os.path.join(folder, name) for folder in folders)
 
 
 def _guarded(gen: Generation, workspace: Path, repository: Repository) -> Iterator[Path]:
     names = [*_RUN_BY_AGENTS, *(name for names in gen.contributions(GUARDED).values() for name in names)]
     for path in dict.fromkeys([*repository.guarded, *(os.path.join(workspace, name) for name in names)]):
-        yield Path(path)
-        if os.path.islink(path) or os.path.islink(os.path.dirname(path)):
-            yield Path(os.path.realpath(path))
+        yield _path(path)
+        if any(_present(part) and os.path.islink(part) for part in (path, path.rpartition(os.sep)[0])):
+            yield _real(path)
 
 
 def _packaged(sources: Iterable[Path]) -> Iterable[Path]:

@@ -77,17 +77,14 @@ class _Pipeline:
         self._hidden = hidden
 
     def available(self, gen: Generation, caller: Caller) -> Mapping[str, Tool]:
-        of_rows = {**gen.contributions(TOOLS), **gen.contributions(OVERRIDES)}
-        allowed = {
-            name: tool
-            for name, tool in of_rows.items()
-            if (caller.tools is None or name in caller.tools) and not (self._hidden and self._hides(name))
-        }
-        return {
-            name: tool
-            for name, tool in {**allowed, **caller.own_tools}.items()
-            if tool.offered is None or tool.offered(gen, caller)
-        }
+        names = {**gen.contributions(TOOLS), **gen.contributions(OVERRIDES), **caller.own_tools}
+        return {name: tool for name in names if (tool := self.find(gen, caller, name))}
+
+    def find(self, gen: Generation, caller: Caller, name: str) -> Tool | None:
+        tool = caller.own_tools.get(name)
+        if not tool and (caller.tools is None or name in caller.tools) and not (self._hidden and self._hides(name)):
+            tool = gen.contributions(OVERRIDES).get(name) or gen.contributions(TOOLS).get(name)
+        return tool if tool and (tool.offered is None or tool.offered(gen, caller)) else None
 
     def _hides(self, name: str) -> bool:
         return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in self._hidden)
@@ -151,10 +148,10 @@ class _Run:
         return _expect(result, ToolResult, f"A listener of {POST_EXECUTE}")
 
     def _find(self, call: Invocation) -> Tool:
-        tools = self._pipeline.available(call.gen, call.caller)
-        if call.name not in tools:
-            raise ToolError(f"There is no tool {call.name!r}. The tools are: {', '.join(tools) or 'none'}.")
-        return tools[call.name]
+        if tool := self._pipeline.find(call.gen, call.caller, call.name):
+            return tool
+        names = ", ".join(self._pipeline.available(call.gen, call.caller)) or "none"
+        raise ToolError(f"There is no tool {call.name!r}. The tools are: {names}.")
 
     async def _admit(self, call: Invocation) -> Invocation:
         """*call* with the access that it was granted. Raises `ToolError` if it may not run."""
