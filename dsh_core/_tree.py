@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequen
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
 from functools import partial
 from pathlib import Path
-from threading import get_ident
 from typing import Any, TypedDict, TypeVar, overload
 
 import anyio
@@ -95,7 +94,7 @@ class Tree:
         self._transactor = Transactor(self._begin, self._starter.in_body, reporter, host)
         self._loader = Loader(layers, self._overrides, code, self._transactor, reporter, self.lease)
         self._watchers: list[Job] = []
-        self._host_views = publisher.views
+        self._shortcut = publisher.shortcut
 
     @classmethod
     @asynccontextmanager
@@ -133,9 +132,9 @@ class Tree:
     def lease(self) -> Generation:
         """The current generation, which a `with` pins. Any thread may take one."""
         try:
-            return self._host_views[get_ident()]  # only the loop's thread is ever there
-        except KeyError:
-            return self._publisher.lease(get_ident(), {}, "the host program")
+            return self._shortcut.view  # type: ignore[no-any-return]
+        except AttributeError:
+            return self._publisher.lease(None, {}, "the host program")
 
     @overload
     @contextmanager

@@ -360,10 +360,12 @@ class BaseContext:
         return lambda: self._change(offer, False)
 
     def _change(self, offer: Offer, wanted: bool) -> None:
-        if self._amending is None:
-            self._apply_from_any_thread({offer: wanted})
-        else:
+        if self._amending is not None:
             self._amending[offer] = wanted
+        elif wanted and not self._instance.born:  # the usual case, in a body: the commit will publish it
+            self._instance.offers[offer] = None
+        else:
+            self._apply_from_any_thread({offer: wanted})
 
     def _apply_from_any_thread(self, changes: Mapping[Offer, bool]) -> None:
         if self._instance.born:

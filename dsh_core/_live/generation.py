@@ -40,8 +40,8 @@ class Generation(Dispatcher):
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self._leases -= 1
-        if (when_free := self._when_free) and not self._leases:
-            when_free(self)
+        if self._when_free and not self._leases:
+            self._when_free(self)
 
     @overload
     def __getitem__(self, key: Service[T]) -> T: ...
@@ -88,7 +88,7 @@ class Generation(Dispatcher):
         return self._snapshot
 
     def _end(self) -> None:
-        self._snapshot, self._services, self._when_free = _ENDED, {}, None
+        self._snapshot, self._services = _ENDED, {}
 
 
 class _Filtered(Dispatcher):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from threading import RLock, get_ident
+from threading import RLock, get_ident, local
 
 from .._model.errors import ContextError
 from .generation import Generation
@@ -16,6 +16,8 @@ class Publisher:
         self.snapshot = Snapshot()
         self.views: dict[Hashable, Generation] = {}
         """The current generation as each holder on the loop's thread sees it, made on first use."""
+        self.shortcut = local()
+        """Has the host program's view as `view`, once it is made, and on the loop's thread alone."""
         self.past: dict[Generation, Callable[[Generation], None] | None] = {}
         """Superseded views that are still leased, oldest first, each with what to call when it no longer is."""
         self._supervisor = supervisor
@@ -31,11 +33,14 @@ class Publisher:
         return bool(self.past or self._on_threads) or any(view._leases for view in self.views.values())
 
     def lease(self, holder: Hashable, slots: Mapping[str, str], name: str) -> Generation:
+        """*holder* is an instance, or `None` for the host program."""
         self._check_open()
         if get_ident() != self._supervisor.thread:
             return _ThreadLease(self, slots, name)
         if holder not in self.views:
             self.views[holder] = Generation(self.snapshot, slots, name)
+            if holder is None:
+                self.shortcut.view = self.views[holder]
         return self.views[holder]
 
     def publish(self, snapshot: Snapshot) -> None:
@@ -48,6 +53,7 @@ class Publisher:
                 else:
                     view._end()
             self.views.clear()
+            vars(self.shortcut).clear()
             self._on_threads.clear()
 
     def close(self) -> None:

@@ -1,10 +1,10 @@
-"""Any history of edits, failures, leases and cancellations keeps the kernel's promises.
+"""Any history of edits, failures, leases, threads and cancellations keeps the kernel's promises.
 
 `DSH_EXAMPLES=5000 pytest tests/core/test_state_machine.py --timeout 0` is the long form.
 """
 
 import os
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 
 import anyio
@@ -25,9 +25,10 @@ needs = st.lists(st.sampled_from(["x", "y", "z", "x?", "y?", "z?"]), max_size=2,
 shapes = st.tuples(st.lists(st.sampled_from(NAMES), max_size=1), needs).map(
     lambda shape: (tuple(shape[0]), tuple(need for need in shape[1] if need[0] not in shape[0]))
 )
+threads = st.sampled_from(["the loop", "another thread"])
 ids = st.sampled_from("abcde")
 parents = st.sampled_from([None, None, *GROUPS])
-moods = st.sampled_from(["plain"] * 6 + ["slow", "bad disposer", "raises", "hangs"])
+moods = st.sampled_from(["plain"] * 6 + ["slow", "bad disposer", "raises", "hangs", "cannot enter"])
 steps = st.one_of(
     st.tuples(st.just("put"), ids, shapes, st.none() | shapes, moods, parents),
     st.tuples(st.just("put"), ids, shapes, st.none(), st.just("plain"), st.none()),
@@ -37,6 +38,7 @@ steps = st.one_of(
     st.tuples(st.just("disabled"), ids | st.sampled_from(GROUPS), st.booleans()),
     st.tuples(st.just("isolate"), st.sampled_from(GROUPS), st.dictionaries(st.sampled_from(NAMES), st.booleans())),
 )
+meanwhile = st.lists(st.sampled_from(["lease", "release", "amend", "reload", "edit"]), min_size=1, max_size=4)
 
 
 @dataclass(eq=False)
@@ -57,6 +59,26 @@ class World:
         self.lives = []
         self.leased = []
         self.breaches = []
+        self.inside = {}
+        """The life that is inside each exclusive section."""
+        self.interlude = None
+        """What the next body calls, in the middle of its transaction."""
+
+    @contextmanager
+    def section(self, life):
+        if life.mood == "cannot enter":
+            raise OSError
+        if self.inside.setdefault(life.id, life) is not life:
+            self.breaches.append(f"two of {life.id} were inside at once")
+        yield
+        del self.inside[life.id]
+
+    @asynccontextmanager
+    async def slow_section(self, life):
+        await anyio.sleep(0)
+        with self.section(life):
+            yield
+            await anyio.sleep(0)
 
     def plugin(self, shape, child=None):
         provides, inject = shape
@@ -79,6 +101,10 @@ class World:
                     raise OSError
 
             ctx.effect(dispose)
+            ctx.exclusive(ctx.id, lambda: self.slow_section(life) if life.mood == "slow" else self.section(life))
+            if interlude := self.interlude:
+                self.interlude = None
+                interlude()
             ctx.spawn(anyio.sleep_forever)
             ctx.contribute("lives", ctx.id, life)
             for name in provides:
@@ -128,7 +154,7 @@ async def fresh_start(rows):
 
 def timed_out(error):
     """A loaded machine can make any body miss so short a limit, and that is a fair refusal."""
-    return "did not start within" in str(error)
+    return "did not start within" in str(error) or "it took over" in str(error)
 
 
 class Machine(RuleBasedStateMachine):
@@ -196,8 +222,61 @@ class Machine(RuleBasedStateMachine):
         self.portal.call(self.tree.reload)
         assert (self.portal.call(outline, self.tree), len(self.world.lives)) == before
 
-    def pin(self, manager):
-        self.portal.call(manager.__enter__)
+    @rule(steps=st.lists(steps, min_size=1, max_size=2), actions=meanwhile, group=st.sampled_from(GROUPS))
+    def edit_while_more_happens(self, steps, actions, group):
+        """Leases, amendments and further changes arrive while a transaction is running its bodies."""
+        amended = []
+
+        async def change(steps):
+            """The rows after it, or `None` if it is refused."""
+            rows = dict(self.rows)
+            with suppress(CompositionError):
+                async with self.tree.edit() as edit:
+                    for step in steps:
+                        self.apply(edit, rows, *step)
+                return rows
+
+        async def toggle_group():
+            disabled = not self.rows[group].get("disabled")
+            if await change([("disabled", group, disabled)]):
+                self.rows = {**self.rows, group: {**self.rows[group], "disabled": disabled}}
+
+        async def reload():
+            with suppress(CompositionError):
+                await self.tree.reload()
+
+        def interlude(tasks):
+            for action in actions:
+                if action == "lease":
+                    self.pins.append(lease := self.leased())
+                    lease.__enter__()
+                elif action == "release" and self.pins:
+                    self.pins.pop(0).__exit__(None, None, None)
+                elif action == "amend":
+                    for life in lives_in(self.tree.lease())[:1]:
+                        amended.append(life)
+                        life.ctx.contribute("notes", f"note {len(self.world.lives)} {len(amended)}", life)
+                elif action != "release":
+                    tasks.start_soon(reload if action == "reload" else toggle_group)
+
+        async def run():
+            async with anyio.create_task_group() as tasks:
+                self.world.interlude = lambda: interlude(tasks)
+                self.rows = await change(steps) or self.rows
+                self.world.interlude = None
+            fresh = await fresh_start(self.rows)
+            assert timed_out(fresh) or outline(self.tree) == fresh
+            with self.tree.lease() as gen:
+                noted, lives = set(gen.contributions("notes").values()), set(lives_in(gen))
+                assert lives & set(amended) <= noted <= lives
+
+        self.portal.call(run)
+
+    def on(self, thread, function, *args):
+        return function(*args) if thread == "another thread" else self.portal.call(function, *args)
+
+    def pin(self, manager, thread):
+        self.on(thread, manager.__enter__)
         self.pins.append(manager)
 
     @contextmanager
@@ -206,21 +285,21 @@ class Machine(RuleBasedStateMachine):
         yield
         self.world.leased.remove(lives)
 
-    @rule()
-    def lease(self):
-        @contextmanager
-        def leased():
-            with self.tree.lease() as gen, self.protecting(lives := lives_in(gen)):
-                services = [gen.get(name) for name in NAMES]
-                assert all(need in lives for life in lives for need in life.needs)
-                yield
-                if self.tree:
-                    assert (lives_in(gen), [gen.get(name) for name in NAMES]) == (lives, services)
+    @contextmanager
+    def leased(self):
+        with self.tree.lease() as gen, self.protecting(lives := lives_in(gen)):
+            services = [gen.get(name) for name in NAMES]
+            assert all(need in lives for life in lives for need in life.needs)
+            yield
+            if self.tree:
+                assert (lives_in(gen), [gen.get(name) for name in NAMES]) == (lives, services)
 
-        self.pin(leased())
+    @rule(thread=threads)
+    def lease(self, thread):
+        self.pin(self.leased(), thread)
 
-    @rule(choice=st.integers(0, 9))
-    def hold(self, choice):
+    @rule(choice=st.integers(0, 9), thread=threads)
+    def hold(self, choice, thread):
         @contextmanager
         def held():
             with self.tree.lease() as gen, ExitStack() as stack:
@@ -231,16 +310,17 @@ class Machine(RuleBasedStateMachine):
             with stack:
                 yield
 
-        self.pin(held())
+        self.pin(held(), thread)
 
     @precondition(lambda self: self.pins)
-    @rule(choice=st.integers(0, 9))
-    def release(self, choice):
-        self.portal.call(self.pins.pop(choice % len(self.pins)).__exit__, None, None, None)
+    @rule(choice=st.integers(0, 9), thread=threads)
+    def release(self, choice, thread):
+        self.on(thread, self.pins.pop(choice % len(self.pins)).__exit__, None, None, None)
 
     @invariant()
     def only_what_is_in_use_survives(self):
         async def run():
+            assert set(self.world.inside.values()) == set(lives_in(self.tree.lease()))
             if not self.pins:
                 await self.tree.drained()
                 with self.tree.lease() as gen:
@@ -255,9 +335,9 @@ class Machine(RuleBasedStateMachine):
         self.stack.close()
         self.world.leased = leased
         while self.pins:
-            self.release(0)
+            self.release(0, "the loop")
         assert self.world.breaches == []
-        assert all(life.disposals == 1 for life in self.world.lives)
+        assert all(life.disposals == 1 for life in self.world.lives) and not self.world.inside
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
