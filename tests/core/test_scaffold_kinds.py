@@ -1,0 +1,44 @@
+"""Each kind of new plugin installs from a wheel, passes its own tests and is typed."""
+
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import pytest
+
+from tests.support.code import environment, shell
+from tests.support.parts import ROOT
+
+KINDS = ("plugin", "service", "tool", "command", "adapter", "build")
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kinds")
+    env = {**environment(folder / "venv"), "DSH_HOME": str(folder / "home")}
+    for kind in KINDS:
+        shell(f"dsh new-plugin my-{kind} --kind {kind}", folder, env)
+    shell(f"pip install --no-deps --no-build-isolation {' '.join(f'./my-{kind}' for kind in KINDS)}", folder, env)
+    return folder, env
+
+
+def test_their_own_tests_pass(made):
+    tests = " ".join(f"my-{kind}/tests" for kind in KINDS)
+    assert " passed" in shell(f"pytest -q --import-mode=importlib -k 'not trio' {tests}", *made)
+
+
+def test_they_run_as_their_readmes_say(made):
+    assert shell("dsh llm --patch my-adapter/app.yml --model my-adapter/echo Hello </dev/null", *made) == "Hello\n"
+    patches = " ".join(f"--patch my-{kind}/app.yml" for kind in KINDS)
+    assert shell(f"my-build {patches} --model my-adapter/echo '/my-command tides' </dev/null", *made).endswith(
+        "Explain tides to a new colleague.\n"
+    )
+
+
+@pytest.mark.skipif(not find_spec("mypy"), reason="mypy is in the extra `lint`")
+def test_they_are_typed(made):
+    sources = [str(made[0] / f"my-{kind}/src/my_{kind}") for kind in KINDS]
+    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", *sources]
+    done = subprocess.run(command, cwd=ROOT, env=dict(os.environ), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
