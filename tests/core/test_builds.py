@@ -11,6 +11,7 @@ from tests.support.parts import DSH
 
 ACME = """
 import argparse
+from dsh_agent.seam import AGENTS
 from dsh_core import MAIN, add_option, main, parse_options, plugin
 from dsh_credentials.seam import CREDENTIALS
 from dsh_llm import seam as llm
@@ -33,7 +34,7 @@ def adapter(ctx):
     route.ticket = add_option(ctx, "--ticket", type=int, default=0, help="the ticket to work on")
     ctx.contribute(llm.ROUTES, "acme", route)
 
-@plugin(inject=["tools"])
+@plugin(uses=[AGENTS])
 def tool(ctx):
     open("started", "w").close()
     def deploy() -> str:
