@@ -172,4 +172,5 @@ def figures(saves: int = 5) -> Iterator[Figure]:
 
 if __name__ == "__main__":
     for figure in figures(*map(int, sys.argv[1:])):
-        print(f"{figure.work}: {figure.ours:.0f} ms, {figure.ours / figure.theirs:.3f} of {PEER} (at most {figure.target})")
+        ratio = figure.ours / figure.theirs
+        print(f"{figure.work}: {figure.ours:.0f} ms, {ratio:.3f} of {PEER} (at most {figure.target})")

@@ -20,6 +20,7 @@ from .._composition import compose, is_name, remembered
 from .._model.errors import CompositionError, describe
 from .._model.handover import Handover, Resumable
 from .._model.keys import MAIN
+from .._model.masking import mask
 from .._model.report import Report
 from .._tree import Tree
 from . import _brand, _stopping
@@ -226,14 +227,14 @@ def _code_for(error: BaseException) -> int:
         raise error from None
     if isinstance(error, SystemExit) and isinstance(error.code, int | None):
         return error.code or 0
-    say(str(error.code) if isinstance(error, SystemExit) else describe(error))
+    say(mask(str(error.code) if isinstance(error, SystemExit) else describe(error)))
     return 1
 
 
 class _RowFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         row = f"{record.name.removeprefix('dsh.')}: " if record.name.startswith("dsh.") else ""
-        return f"{_brand.current.name}: {row}{super().format(record)}"
+        return f"{_brand.current.name}: {row}{mask(super().format(record))}"
 
 
 def _set_up_logging(level: str | None) -> None:

@@ -62,13 +62,28 @@ class Compat:
     def is_script(self, name: str) -> bool:
         """No such name has the form `module:attr`, or that of a Python file."""
         is_python = name.partition(":")[0].endswith(".py") or name.partition(":")[2].isidentifier()
-        return not is_python and any(fnmatchcase(name, glob) for glob in self.scripts)
+        return bool(self.foreign(name)) or (not is_python and any(fnmatchcase(name, glob) for glob in self.scripts))
 
     def refuse_script(self, id: str, name: Value) -> Problem:
+        from difflib import get_close_matches
+
+        typo = suggest(self.foreign(name.data), get_close_matches(self.foreign(name.data), self.names, cutoff=0.8))
         return name.problem(
-            f"{id!r} cannot load {name.data!r}: no plugin of that name is installed, and {self.product}'s "
-            f"{self.language} plugins do not load here. To go on without it, and leave this file as {self.product} "
-            f"needs it, put `- {{id: {json.dumps(id)}, disabled: true}}` in a file of your own, and add --patch FILE."
+            f"{id!r} cannot load {name.data!r}: no plugin of that name is installed, and {self._their_plugins} "
+            f"do not load here.{typo} {self._way_on(id)}"
+        )
+
+    def advise_on_stray(self, id: str) -> str:
+        return f"It may be a row from one of {self._their_plugins}, which do not load here. {self._way_on(id)}"
+
+    @property
+    def _their_plugins(self) -> str:
+        return f"{self.product}'s {self.language or 'own'} plugins"
+
+    def _way_on(self, id: str) -> str:
+        return (
+            f"To go on without it, and leave this file as {self.product} needs it, put "
+            f"`- {{id: {json.dumps(id)}, disabled: true}}` in a file of your own, and add --patch FILE."
         )
 
     def lacks(self, name: str) -> bool:

@@ -79,6 +79,10 @@ class Composer:
         """Whether the user's own file chose them, which an installed composition does not undo."""
         self._shared = False
         """Whether the file being applied also serves other profiles."""
+        self._in_home = False
+        """Whether it is one of the home layers."""
+        self._strays: dict[str, list[Problem]] = {}
+        """The ids that a home layer patches and no row has. Each is an error, unless a later layer disables it."""
         self._partial = False
         """Whether the profile has disabled a group, so that it may lack what a file for every profile needs."""
         self._incomplete = False
@@ -132,18 +136,18 @@ class Composer:
                     self._finish_row(draft, position, enabled)
                     if draft.members:
                         groups.append((draft, enabled))
-        self.result.problems = list(dict.fromkeys(self.result.problems))
+        self.result.problems = list(dict.fromkeys(chain(self.result.problems, *self._strays.values())))
         return self.result
 
     def _finish_row(self, draft: Draft, position: int, enabled: bool) -> None:
         """Nothing is said of a row that is disabled."""
-        if isinstance(draft.name, str):
+        name = draft.name
+        if enabled and isinstance(name, str) and self._compat.is_script(name) and name not in installed(PLUGINS):
+            self._say(self._compat.refuse_script(draft.id, draft.values["name"]), True)
+            draft.values["disabled"], enabled = Value(True), False  # or it would also be reported as not installed
+        if isinstance(name, str) and "config" in draft.values:
             say = self._say if enabled else lambda problem, error: None
-            if "config" in draft.values:
-                draft.values["config"] = self._compat.pruned(draft.id, draft.name, draft.values["config"], say)
-            if enabled and self._compat.is_script(draft.name) and draft.name not in installed(PLUGINS):
-                say(self._compat.refuse_script(draft.id, draft.values["name"]), True)
-                draft.values["disabled"] = Value(True)  # or it would also be reported as not installed
+            draft.values["config"] = self._compat.pruned(draft.id, name, draft.values["config"], say)
         self.result.rows.append(draft.row(position, self.result.problems if enabled else []))
 
     @contextmanager
@@ -221,6 +225,7 @@ class Composer:
             return
         self._home = None
         self._partial = bool(self._disabled_groups())
+        self._in_home = True
         for layer in layers:
             ((kind, relative),) = layer.data.items()
             if not profile and "{profile}" in relative.data:
@@ -234,7 +239,7 @@ class Composer:
             except CompositionError as error:
                 self._incomplete = True
                 self.result.problems += error.problems
-        self._shared = False
+        self._shared = self._in_home = False
 
     def _settings(self, sections: Value, parent: Draft) -> None:
         if sections.data == []:
@@ -250,7 +255,7 @@ class Composer:
         return id in self._drafts or id in self._compat.ids or self._compat.lacks(id) or id in self._ids_elsewhere
 
     def _nearest(self, id: str) -> str:
-        if len(self.result.problems) + len(self.result.warnings) >= MAX_SUGGESTIONS:
+        if len(self.result.problems) + len(self.result.warnings) + len(self._strays) >= MAX_SUGGESTIONS:
             return ""
         aliases = (theirs for theirs, ours in self._compat.ids.items() if ours in self._drafts)
         return suggest(id, chain(self._drafts, aliases))
@@ -332,9 +337,6 @@ class Composer:
                 self._skip(foreign, f"plugin {name!r}", item)
                 self._compat.absent.append(id)
                 return
-            else:
-                fix = suggest(foreign, self._compat.names) or " Remove the row."
-                raise keys["name"].error(f"{name!r} is no plugin of {self._compat.product} that dsh knows.{fix}")
         if not draft:
             if "name" not in keys and not group:
                 self._unknown(id, item)
@@ -421,9 +423,15 @@ class Composer:
             return
         if self._compat.lacks(id):
             self._skip(id, f"row {id!r}", item)
+        elif id in self._strays and not self._in_home and item.data.get("disabled", Value(False)).data is True:
+            self._strays[id] = []
         elif not (self._shared and id in self._ids_elsewhere):
             fix = self._nearest(id) or " To add a row, give it a `name`."
-            raise item.data["id"].error(f"there is no row {id!r} to patch.{fix}")
+            message = f"there is no row {id!r} to patch.{fix}"
+            if not (self._in_home and self._compat.language):
+                raise item.data["id"].error(message)
+            problem = item.data["id"].problem(f"{message} {self._compat.advise_on_stray(id)}")
+            self._strays.setdefault(id, []).append(problem)
 
     @cached_property
     def _ids_elsewhere(self) -> set[str]:

@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from .._model.checks import CHECKS, Restriction
 from .._model.errors import describe
+from .._model.masking import mask
 from .._model.row import Dropping
 from .._plan.graph import Graph
 from .generation import Generation
@@ -52,7 +53,7 @@ def findings(graph: Graph[Any], gen: Generation) -> Iterator[str]:
             found = [((), f"its check failed: {describe(error)}")]
         for path, message in found:
             where = node.row.where("config", *path) if node else ""
-            yield ": ".join(filter(None, (where, repr(id), message)))
+            yield mask(": ".join(filter(None, (where, repr(id), message))))
 
 
 class Adviser:

@@ -102,7 +102,9 @@ def test_a_home_patch_comes_after_build_and_command_and_is_warned_if_it_drops_a_
     )
     done = run("acme", "tree", "sdk")
     assert "acme-tool (acme:tool)  disabled" in done.stdout and "app-headless  disabled" in done.stdout
-    assert "cordis.patch.yml:1: 'approval': config.deny drops 'write' (" in done.stderr and "acme.yml:10)" in done.stderr
+    assert (
+        "cordis.patch.yml:1: 'approval': config.deny drops 'write' (" in done.stderr and "acme.yml:10)" in done.stderr
+    )
 
 
 def test_check_reports_an_unknown_tool_and_starts_a_third_partys_row_only_when_asked():

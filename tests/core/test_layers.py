@@ -89,7 +89,10 @@ async def test_a_wrong_append_names_its_line(configs, error):
     ("configs", "expected"),
     [
         (["{deny: [a, b]}", "{deny: [b, c]}"], "1/p.yml:2: 'guard': config.deny drops 'a' (0/p.yml:2)."),
-        (["{deny: [a]}", "{deny: []}", "{deny: !append [c]}"], "1/p.yml:2: 'guard': config.deny drops 'a' (0/p.yml:2)."),
+        (
+            ["{deny: [a]}", "{deny: []}", "{deny: !append [c]}"],
+            "1/p.yml:2: 'guard': config.deny drops 'a' (0/p.yml:2).",
+        ),
         (["{zones: {x: {closed: [a]}}}", "{zones: {x: {closed: }}}"], "config.zones.x.closed drops 'a' (0/p.yml:2)."),
         (["{deny: [a]}", "{deny: [b]}", "{deny: !append [a]}"], None),
         (["{deny: [a]}", "{deny: [b, a]}"], None),
@@ -149,12 +152,18 @@ async def test_a_settings_section_for_another_program_is_a_warning_that_suggests
     assert "Did you mean" not in plugins and "Did you mean 'guards'?" in typo
 
 
-async def test_another_products_plugin_is_an_error_whose_advice_works():
+async def test_another_products_plugin_or_its_row_is_an_error_whose_advice_works(home):
     Path("a.yml").write_text(
-        "- compat: {product: DSH, language: JavaScript, scripts: ['@*', '*.js']}\n"
-        "- insert: [{id: skin, name: '@someone/dsh-skin'}, {name: ./pet.js}]\n"
+        "- compat: {product: DSH, language: JavaScript, prefixes: [dsh/], scripts: ['@*', '*.js']}\n"
+        "- home: [{patch: theirs.yml}]\n"
     )
-    with pytest.raises(CompositionError, match=r"a.yml:2: .*DSH's JavaScript plugins do not load here") as raised:
+    (home / "theirs.yml").write_text(
+        "- insert: [{id: skin, name: '@someone/dsh-skin', config: {a: !!js b()}}, {name: ./pet.js}, {name: dsh/new}]\n"
+        "- {id: from-a-bundle, config: {}}\n"
+    )
+    with pytest.raises(CompositionError) as raised:
         await load("a.yml")
-    Path("off.yml").write_text("".join(problem.message.split("`")[1] + "\n" for problem in raised.value.problems))
+    problems = raised.value.problems
+    assert len(problems) == 4 and all("DSH's JavaScript plugins" in problem.message for problem in problems)
+    Path("off.yml").write_text("".join(problem.message.split("`")[-2] + "\n" for problem in problems))
     assert await load("a.yml", "off.yml") == (None, [])
