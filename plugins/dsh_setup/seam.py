@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
@@ -53,4 +54,13 @@ PROJECTS = Service[Projects]("projects")
 
 def project_root(cwd: Path, markers: Sequence[str] = (".git",)) -> Path:
     """The nearest folder at or above *cwd* that holds a marker, or else *cwd*."""
-    return next((up for up in (cwd, *cwd.parents) if any(os.path.exists(f"{up}/{m}") for m in markers)), cwd)
+    for folder in _lineage(cwd):  # it runs several times a step, and `access` is the cheapest way to ask
+        for marker in markers:
+            if os.access(f"{folder}/{marker}", os.F_OK):
+                return folder
+    return cwd
+
+
+@lru_cache(maxsize=256)
+def _lineage(folder: Path) -> tuple[Path, ...]:
+    return folder, *folder.parents

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -80,7 +81,7 @@ def from_project(ctx: Context) -> None:
 
 
 async def _trusted_hooks(gen: Generation, root: Path, caller: Caller | None) -> list[Hook]:
-    if not (root / ".claude").is_dir():
+    if not os.access(f"{root}/.claude", os.F_OK):
         return []
     from .._hook_command import never_fires
     from ._file import parse

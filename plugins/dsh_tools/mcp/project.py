@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -122,8 +123,7 @@ def _by_project(by_file: Mapping[Path, Tool]) -> Tool:
 
 def _file(cwd: Path) -> Path:
     """The working folder's own file, or else the project root's."""
-    own = cwd / ".mcp.json"
-    return own if own.exists() else project_root(cwd) / ".mcp.json"
+    return (cwd if os.access(f"{cwd}/.mcp.json", os.F_OK) else project_root(cwd)) / ".mcp.json"
 
 
 @plugin(uses=[PROJECTS])
