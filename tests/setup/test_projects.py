@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from dsh_agent.seam import Options
+from dsh_conversation.seam import COMMAND_SOURCES
 from dsh_core import MAIN, Tree, plugin
 from dsh_setup.seam import DOCTOR
 from tests.support.model_server import call
@@ -135,3 +136,38 @@ async def test_the_doctor_reports_each_part_with_its_fix(model, save, capsys):
     assert {found[name]["state"] for name in ("keys", "model", "sandbox", "git", "MCP server good")} == {"ok"}
     assert "no-such-program" in found["MCP server bad"]["detail"] and found["MCP server bad"]["fix"]
     assert "Oops." in found["mine"]["detail"]
+
+
+async def test_a_no_is_remembered_until_the_answers_are_reset(harness, model, save, work, person):
+    save(SETTINGS, hooks(SessionStart="touch ran"))
+    user, shown = person(["Leave out"], ["Trust"], ["Leave out"]), []
+    chat = type("Chat", (), {"options": Options(), "show": shown.append})()
+
+    async def asked_after(command=None):
+        if command is not None:
+            with harness.tree.lease() as gen:
+                commands = await gen.contributions(COMMAND_SOURCES)["project-trust"](gen, work)
+                await commands["trust"].run(chat, gen, command)
+        model.will("Done.")
+        await harness.run("Go", options=Options(answerer=user))
+        return len(user.asked), (work / "ran").exists()
+
+    assert [await asked_after(), await asked_after()] == [(1, False), (1, False)]
+    assert [await asked_after("reset"), await asked_after("")] == [(2, True), (2, True)]
+    assert shown[-1] == f"Trusted: {work / SETTINGS}"
+    assert await asked_after("reset") == (3, True)
+
+
+async def test_a_subagent_has_events_of_its_own(harness, model, save, work, person):
+    events = ("SessionStart", "SubagentStart", "SubagentStop", "Stop")
+    save(SETTINGS, hooks(**{event: f"echo {event} >> log" for event in events}))
+    model.will(call("subagent", description="Look", prompt="Look."), "Looked.", "Done.")
+    await harness.run("Go", options=Options(answerer=person(["Trust"])))
+    assert tuple((work / "log").read_text().split()) == events
+
+
+async def test_a_hook_can_end_the_turn(harness, model, save, work, person, caplog):
+    save(SETTINGS, hooks(PreToolUse="""echo '{"continue": false, "stopReason": "Frozen."}'"""))
+    model.will(call("write", file_path="a", content="x"))
+    assert (await harness.run("Go", options=Options(answerer=person(["Trust"])))).reason == "aborted"
+    assert "Frozen." in caplog.text and not (work / "a").exists()
