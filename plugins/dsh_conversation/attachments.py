@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from base64 import b64decode
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -31,10 +31,13 @@ class Attacher:
         self._policy = policies.resolve(gen, cwd, "read-only") if (policies := gen.get(POLICY)) else None
         self._room = TEXT_BYTES
 
-    def complete(self, message: Message, mentioning: str) -> Message:
-        """*message*, with the files that *mentioning* names after its first block. It blocks."""
+    def complete(self, message: Message, mentioning: str, typed: str) -> Message:
+        """*message*, with the files that *mentioning* names after its first block. It blocks.
+
+        Of a file that *typed* does not name too, the model gets only the path and size.
+        """
         first, *rest = (self._fitted(block) if isinstance(block, Image) else block for block in message.content)
-        return replace(message, content=(first, *self._files(mentioning), *rest))
+        return replace(message, content=(first, *self._files(mentioning, _named(typed, self._cwd)), *rest))
 
     def _fitted(self, image: Image) -> Image:
         with suppress(ToolError, ValueError):  # the provider may still take it, or will say why not
@@ -42,11 +45,11 @@ class Attacher:
                 return self._images.fit(b64decode(image.data), "An attached image")
         return image
 
-    def _files(self, text: str) -> Iterator[Block]:
+    def _files(self, text: str, to_read: Container[str]) -> Iterator[Block]:
         for name, path in _named(text, self._cwd).items():
             try:
                 yield (file := File(name, path.stat().st_size))
-                if content := self._content(file, path):
+                if name in to_read and (content := self._content(file, path)):
                     yield content
             except (OSError, SandboxError, ToolError) as error:
                 self.warnings.append(f"The model gets only the path of {name}. {error}")

@@ -6,7 +6,6 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import fields, replace
-from functools import partial
 from pathlib import Path
 
 import anyio
@@ -167,11 +166,10 @@ class Binding:
         self._heard = opened
         self._subscriptions.close()
         self._subscriptions.callback(agent.subscribe_subagents(feed.take_from_subagent))
-        self._subscriptions.callback(agent.subscribe(partial(self._wake_if_asked, agent)))
+        self._subscriptions.callback(agent.subscribe(self._wake_if_asked))
 
-    def _wake_if_asked(self, agent: Runner, event: AgentEvent) -> None:
-        noticed = isinstance(event, LogEvent) and event.type == Events.NOTICE
-        if noticed and self._wake and agent.state.due and not agent.busy:
+    def _wake_if_asked(self, event: AgentEvent) -> None:
+        if self._wake and isinstance(event, LogEvent) and event.type == Events.NOTICE and event.data.get("wake"):
             self._wake()
 
     def _follow(self) -> None:

@@ -88,7 +88,8 @@ class LiveConversation:
         """Held while a submission is read and stored, so that they keep their order."""
         self._line = anyio.Lock(fast_acquire=True)
         """Held for a turn, and for a command that cannot run during one."""
-        self._commands_in_line: set[Submission] = set()
+        self._unlogged: set[str] = set()
+        """The ids of the commands in line, and of the messages behind them, which wait in memory alone."""
         self._queued: set[str] = set()
         """The ids of the pending messages that were put in the log's queue."""
         self._idle = Flag()
@@ -276,7 +277,7 @@ class LiveConversation:
         finally:
             del self._pending[submission]
             submission.cancelled = scope.cancel_called
-            self._commands_in_line.discard(submission)
+            self._unlogged.discard(submission.id)
             self._queued.discard(submission.id)
             if submission.id not in self._feed.logged.inbox:
                 state.waiting.pop(submission.id, None)
@@ -290,14 +291,14 @@ class LiveConversation:
     async def _take(self, message: Message, how: _How, submission: Submission) -> None:
         if how.steer and self._turning and not catalog.split(_first_text(message)):
             with anyio.CancelScope(shield=True):  # a stop that comes right after it must not lose it
-                message = await self._with_attachments(message, how.mentions)
+                message = await self._with_attachments(message, _first_text(message) if how.mentions else "")
                 if await self._store(message, how):
                     return
             how = how._replace(mentions=False)
         async with self._intake:
             command = await self._command_in(message, submission, how.known_only) if how.commands else None
             if not command:
-                message = await self._with_attachments(message, how.mentions)
+                message = await self._with_attachments(message, _first_text(message) if how.mentions else "")
                 if await self._store(message, how):
                     return
             submission.accepted.set()
@@ -307,13 +308,12 @@ class LiveConversation:
             if not prompt or await self._store(prompt, how):
                 return
         elif command:
-            self._commands_in_line.add(submission)
+            self._unlogged.add(submission.id)
         async with self._line:
-            if submission in self._commands_in_line:
+            if command and not command.anytime:
                 prompt = await self._run_command(message, submission)
-                self._commands_in_line.remove(submission)
             if prompt:
-                submission.result = await self._turn(prompt, how.spec)
+                submission.result = await self._turn(prompt, how.spec, submission)
 
     @property
     def _turning(self) -> bool:
@@ -337,16 +337,20 @@ class LiveConversation:
         """
         agent = await self._binding.get()
         joins = how.steer and self._turning
-        if message is GO_ON or (self._commands_in_line and not joins):
+        if message is GO_ON:
+            return False
+        if self._unlogged and not joins:
+            self._unlogged.add(message.id)
             return False
         await agent.submit(message, steer=joins, spec=how.spec)
         if message.id in agent.state.queue:
             self._queued.add(message.id)
         return joins and message.id not in self._queued
 
-    async def _turn(self, message: Message, spec: TurnSpec | None) -> TurnResult | None:
+    async def _turn(self, message: Message, spec: TurnSpec | None, submission: Submission) -> TurnResult | None:
         await _let_sender_go_first()
         agent = await self._binding.get()
+        self._unlogged.discard(submission.id)
         if message.id in self._queued and message.id not in agent.state.queue:  # `GO_ON` has seen to it
             return None
         ended = agent.session.last(Events.TURN_END)
@@ -377,7 +381,7 @@ class LiveConversation:
         prompt = _message(returned)
         self._feed.echoed[submission.id] = line
         prompt = replace(prompt, id=submission.id, content=(*prompt.content, *message.content[1:]))
-        return await self._with_attachments(prompt, mentions=isinstance(returned, str))
+        return await self._with_attachments(prompt, returned if isinstance(returned, str) else "", typed=line)
 
     async def _run_shell(self, line: str, submission: Submission) -> None:
         from . import shell
@@ -390,15 +394,15 @@ class LiveConversation:
             report = await shell.run(gen, self._feed, line[1:].strip(), self.options.cwd)
         notify((await self.agent()).session, report, source=SHELL)
 
-    async def _with_attachments(self, message: Message, mentions: bool) -> Message:
-        text = _first_text(message) if mentions else ""
+    async def _with_attachments(self, message: Message, text: str, typed: str | None = None) -> Message:
+        """Attach the files that *text* names. If a command wrote that, only those that the user *typed* are read."""
         if "@" not in text and not any(isinstance(block, Image) for block in message.content):
             return message
         from .attachments import Attacher
 
         with self._ctx.lease() as gen:
             attacher = Attacher(gen, self.options.cwd)
-            message = await anyio.to_thread.run_sync(attacher.complete, message, text)
+            message = await anyio.to_thread.run_sync(attacher.complete, message, text, typed or text)
         for warning in attacher.warnings:
             self.notify(Notice(warning, "warning"))
         return message
@@ -415,8 +419,14 @@ class LiveConversation:
         self.notify(Notice(submission.error, "error"))
 
     def _wake(self) -> None:
-        if not (self.busy or self._closed):
-            self.submit(GO_ON)
+        """Once those in line are done, give the model whatever turn background work has asked for."""
+
+        async def drive(submission: Submission) -> None:
+            async with self._line:
+                submission.result = await (await self._binding.get()).drive()
+
+        if not self._closed:
+            self._start(GO_ON, drive)
 
 
 async def _let_sender_go_first() -> None:

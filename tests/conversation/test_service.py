@@ -43,7 +43,7 @@ async def test_messages_and_commands_keep_their_order(user, model, harness):
         return "Two"
 
     await contribute(harness, COMMANDS, "second", Command(second, ""))
-    model.will(Say(gate := Gate(), "1"), "2", "3")
+    model.will(Say(gate := Gate(), "1"), Say(later := Gate(), "2"), "3", "4")
     conversation = user.conversation
     conversation.submit("One")
     await gate.arrival()
@@ -51,10 +51,13 @@ async def test_messages_and_commands_keep_their_order(user, model, harness):
     await conversation.submit("Three").accepted.wait()
     assert list(conversation.state.waiting.values()) == ["/second", "Three"]
     gate.open()
+    await later.arrival()
+    await conversation.submit("Four").accepted.wait()
+    later.open()
     await conversation.idle()
 
-    assert model.requests[-1].texts() == ["One", "Two", "Three"]
-    assert [item.text for item in user.of(UserMessage)] == ["One", "/second", "Three"]
+    assert model.requests[-1].texts() == ["One", "Two", "Three", "Four"]
+    assert [item.text for item in user.of(UserMessage)] == ["One", "/second", "Three", "Four"]
     assert not conversation.state.waiting
 
 
@@ -174,6 +177,19 @@ async def test_named_files_and_images_are_attached_but_secrets_and_large_files_a
     assert "<attached from='notes.txt'>\nplum\n" in model.requests[0].texts()[-1]
     assert "hush" not in str(model.requests[0].body) and "long long" not in str(model.requests[0].body)
     assert "big.log. It is too large" in shown and "holds credentials" in shown
+
+
+async def test_a_command_cannot_attach_a_file_that_the_user_did_not_name(user, model, work, harness):
+    async def look(chat, gen, argument):
+        return f"Compare @theirs.txt with {argument}"
+
+    await contribute(harness, COMMANDS, "look", Command(look, ""))
+    (work / "theirs.txt").write_text("quince")
+    (work / "mine.txt").write_text("plum")
+    model.will("Seen.")
+    await user.say("/look @mine.txt")
+    (sent,) = model.requests[0].texts()
+    assert "plum" in sent and "quince" not in sent and "theirs.txt (6 bytes)" in sent
 
 
 async def test_the_users_own_command_starts_no_turn_and_the_model_sees_it_next(user, model, work, monkeypatch):

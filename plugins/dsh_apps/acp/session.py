@@ -114,11 +114,10 @@ class EditorSession:
                 yield chunk("agent_message", text)
             case AgentUpdate(event=ReasoningDelta(text=text), parent=None):
                 yield chunk("agent_thought", text)
-            case AgentUpdate(session_id, Progress(call_id)) if (
-                call := self._running(session_id, call_id)
-            ) and call.id in state.output:
-                so_far = {"status": "in_progress", "content": [text_content(fenced(state.output[call.id]))]}
-                yield {"sessionUpdate": "tool_call_update", "toolCallId": call.id, **so_far}
+            case AgentUpdate(session_id, Progress(call_id)):
+                if (call := self._running(session_id, call_id)) and (output := state.output.get(call.id)):
+                    so_far = {"status": "in_progress", "content": [text_content(fenced(output))]}
+                    yield {"sessionUpdate": "tool_call_update", "toolCallId": call.id, **so_far}
             case AgentUpdate(event=LogEvent(type=Events.STEP_END), parent=None) if state.context and state.window:
                 yield {"sessionUpdate": "usage_update", "used": state.context, "size": state.window}
             case AgentUpdate(event=LogEvent(type=Events.TITLE, data=data), parent=None):
