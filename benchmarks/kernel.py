@@ -1,5 +1,7 @@
 """The kernel, beside cordis, cordis-python and pluggy."""
 
+import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -8,15 +10,17 @@ from functools import cache
 from statistics import median
 from time import monotonic
 
-from common import WORKERS, Figure, node, python
+from common import PEERS, WORKERS, Figure, node, python
 
 METHOD = """
 Each figure is the median of five fresh processes, or one where that takes over five seconds. A peer's mount is
 stopped after 60 s. Every plugin provides a service, adds a listener and registers an effect; in a chain it also injects
 the one before. Replacing includes disposing of the old instance. The look-up for the peers is an injected service
 read from a plugin's context. pluggy's waterfall is ten hook wrappers around one implementation. Both watchers run
-on their default settings, which for cordis include a 100 ms debounce.
+on their default settings, which for cordis include a 100 ms debounce. The FastAPI rows are CPU time, for apps that
+are called directly and in turn, with no server; each is the median of 500 batches of 20 requests.
 """
+SVCS = "svcs==26.2.0"
 LIMIT = 60
 SCALE = {"ms": 1e3, "µs": 1e6}
 
@@ -47,6 +51,17 @@ def beside(work: str, unit: str, job: str, count: int, peer: str, target: float 
     return Figure(work, unit, ours * SCALE[unit], peer, theirs * SCALE[unit], target, theirs == LIMIT)
 
 
+def fastapi_figures() -> Iterator[Figure]:
+    folder = PEERS / "svcs"  # beside this environment, so that all three apps run on one FastAPI
+    if not folder.exists():
+        subprocess.run(["uv", "pip", "install", "-q", "-p", sys.executable, "--target", folder, SVCS], check=True)
+    command = [sys.executable, WORKERS / "kernel_asgi.py", "500"]
+    cpu = json.loads(subprocess.check_output(command, env={**os.environ, "PYTHONPATH": str(folder)}))
+    work, ours = "A FastAPI request with a lease and one service", cpu["dsh"] * 1e6
+    yield Figure(work, "µs", ours, "a constant in Depends", cpu["constant"] * 1e6, 1.05)
+    yield Figure(work, "µs", ours, "svcs", cpu["svcs"] * 1e6, 1)
+
+
 def figures() -> Iterator[Figure]:
     for work, unit, job, count, target in [
         ("Mount 1,000 plugins", "ms", "mount", 1000, 0.1),
@@ -62,3 +77,4 @@ def figures() -> Iterator[Figure]:
     yield beside("Emit to 10 listeners", "µs", "emit", 10, "pluggy", 1, "pluggy")
     yield beside("Waterfall through 10", "µs", "waterfall", 10, "pluggy", 1, "pluggy_wrappers")
     yield beside("File saved to new code serving", "ms", "save", 9, "cordis", 0.5)
+    yield from fastapi_figures()

@@ -149,7 +149,9 @@ class _Lifespan:
         try:
             await app(scope, self._receive, self._send)
         except (Exception, SystemExit) as error:
-            if self._asked:  # otherwise, raising is how an app says that it has no lifespan
+            # To raise before asking is how an app says that it has no lifespan. But Starlette, which puts itself
+            # in the scope, always has one: it has failed to build its middleware, and would fail every request.
+            if self._asked or "app" in scope:
                 self.error = error
         finally:
             self.started.set()

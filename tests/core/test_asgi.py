@@ -110,3 +110,11 @@ async def answers_anything(scope, receive, send):
 async def test_an_app_with_no_lifespan_is_let_be(app):
     async with lifespan(app) as state:
         assert state == {}
+
+
+async def test_middleware_that_cannot_be_built_is_a_failed_start():
+    app = FastAPI()
+    app.add_middleware(TreeMiddleware, laters=[])
+    with pytest.raises(TypeError, match="layers"):
+        async with lifespan(app):
+            pass

@@ -127,6 +127,10 @@ def test_a_server(host, tmp_path):
             if host == "asgi-server":
                 example.edit("routes.py", "greet(name)", "greet(name.upper())")
                 example.serves("Howdy, ADA, from version 3")
+                example.edit("seam.py", "GREETER = ", "NEXT = 4\nGREETER = ")  # which only a new process can take
+                example.edit("greeter.py", "import GREETER", "import GREETER, NEXT")
+                example.edit("greeter.py", "VERSION = 3", "VERSION = NEXT")
+                example.serves("Howdy, ADA, from version 4")
 
 
 @pytest.mark.parametrize("host", FILTERS)
