@@ -39,6 +39,10 @@ def lookup(provider: str, model: str) -> ModelInfo | None:
     return _info(provider, model, facts) if facts else None
 
 
+def lists(provider: str, model: str) -> bool:
+    return model in _models(provider)
+
+
 def listed(provider: str) -> list[ModelInfo]:
     """A provider's models, its default first; none if the catalog does not know the provider."""
     return [_info(provider, model, facts) for model, facts in _models(provider).items()]

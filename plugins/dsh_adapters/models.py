@@ -15,6 +15,7 @@ from .vendors import Vendor
 
 _CALL_IDS = {"openai-completions": r"[!-~]{1,40}", "bedrock-converse-stream": r"[A-Za-z0-9_.:-]{1,64}"}
 _MISTRAL_MODELS = r"(?i)(mi[sx]|mini?s|magis|codes|devs|pix)tral"
+_MOST_DESCRIBED = 64
 _FIRST_HAND = ("anthropic", "openai", "google", "azure", "amazon-bedrock", "google-vertex")
 """Providers that are known to pass a schema on to the model. A gateway may not."""
 
@@ -31,10 +32,11 @@ class Models:
         self._name = name
         self._vendor = vendor
         self._settings = settings
-        self.served: dict[str, Served] = {}
+        self._served: dict[str, Served] = {}
+        self._described: dict[str, ModelInfo] = {}
 
     def listed(self) -> Sequence[ModelInfo]:
-        return [self.describe(model.id) for model in self._settings.models or catalog.listed(self._name)]
+        return [self._describe(model.id) for model in self._settings.models or catalog.listed(self._name)]
 
     def entries(self, id: str) -> list[Model]:
         """What the row says about a model. A later entry beats an earlier one."""
@@ -42,17 +44,31 @@ class Models:
         return [model for model in self._settings.models if model.id == id] + ([override] if override else [])
 
     def in_catalog(self, id: str) -> bool:
-        return catalog.lookup(self._name, id) is not None
+        return catalog.lists(self._name, id)
 
     def states_window(self, id: str) -> bool:
         return any(entry.context_window for entry in self.entries(id))
 
+    def served(self, id: str) -> Served | None:
+        return self._served.get(id)
+
+    def learn(self, id: str, served: Served) -> None:
+        self._served[id] = served
+        self._described.pop(id, None)
+
     def describe(self, id: str) -> ModelInfo:
+        if id not in self._described:
+            if len(self._described) >= _MOST_DESCRIBED:  # a client may name any model
+                self._described.clear()
+            self._described[id] = self._describe(id)
+        return self._described[id]
+
+    def _describe(self, id: str) -> ModelInfo:
         settings = self._settings
         info = catalog.lookup(self._name, id) or self._unlisted(id)
         if "default_max_tokens" in settings.model_fields_set:
             info = replace(info, max_tokens=min(info.max_tokens, settings.default_max_tokens))
-        if served := self.served.get(id):
+        if served := self.served(id):
             info = replace(info, context_window=served.context_window, vision=info.vision or served.vision)
         api = settings.api or self._usual_api(info)
         compat = {**self._vendor.compat, **info.compat, **_written(settings.compat)}

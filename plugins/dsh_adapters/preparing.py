@@ -73,8 +73,9 @@ def _with_one_system_prompt(request: Request) -> Request:
 
 def _with_fitting_tools(request: Request) -> Request:
     for_claude = "claude" in request.model
-    tools = (schemas.fitted(tool.name, tool.description, tool.parameters, for_claude) for tool in request.tools)
-    return replace(request, tools=tuple(filter(None, tools)))
+    fitted = (schemas.fitted(tool.name, tool.description, tool.parameters, for_claude) for tool in request.tools)
+    tools = tuple(filter(None, fitted))
+    return request if tools == request.tools else replace(request, tools=tools)
 
 
 # The effort
@@ -138,7 +139,7 @@ def _prompt_bytes(request: Request) -> int:
                 texts.append(block.arguments)
             elif isinstance(block, Image):
                 size += _IMAGE_BYTES
-    size += len(to_json([(tool.name, tool.description, tool.parameters) for tool in request.tools]))
+    size += len(to_json([(tool.name, tool.description, tool.parameters) for tool in request.tools], fallback=dict))
     return size + sum(len(text) if text.isascii() else len(text.encode()) for text in texts)
 
 

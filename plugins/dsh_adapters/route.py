@@ -99,7 +99,7 @@ class HttpRoute:
         with suppress(LlmError, CredentialError):  # the call that follows will report it
             await self._sign_in(access, gen, self.vendor.api)
             if served := await local.probe(server, partial(self._ask_server, access), model):
-                self._models.served[model] = served
+                self._models.learn(model, served)
                 self._next_probe[model] = time.monotonic() + _PROBE_LIFE
 
     async def _ask_server(self, access: Access, path: str, body: dict[str, Any] | None) -> Any:
@@ -169,7 +169,7 @@ class HttpRoute:
 
     def _refuse_what_would_be_truncated(self, call: Call) -> None:
         """Ollama drops the start of a prompt that is too long, and says nothing."""
-        served = self._models.served.get(call.model.id)
+        served = self._models.served(call.model.id)
         if self.vendor.server == "ollama" and served and call.prompt_tokens > served.context_window:
             raise LlmError(
                 "CONTEXT_WINDOW_EXCEEDED",
@@ -181,7 +181,7 @@ class HttpRoute:
         """An overflow often names the real window, which the next request and compaction should go by."""
         window = stated_window(error)
         if window and window < model.context_window:
-            self._models.served[model.id] = Served(window, model.vision)
+            self._models.learn(model.id, Served(window, model.vision))
 
 
 def _model_ids(answer: bytes) -> list[str]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from fnmatch import translate
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -64,9 +66,10 @@ def child_environment(gen: Generation) -> dict[str, str]:
     """This process's environment, less every variable that a row has declared secret."""
     declared = gen.contributions(SECRETS).values()
     names = {name for secrets in declared for name in secrets.variables}
-    patterns = [pattern for secrets in declared for pattern in secrets.patterns]
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name not in names and not any(fnmatchcase(name.upper(), pattern) for pattern in patterns)
-    }
+    secret = _any_of(tuple(pattern for secrets in declared for pattern in secrets.patterns))
+    return {name: value for name, value in os.environ.items() if name not in names and not secret.match(name.upper())}
+
+
+@lru_cache(maxsize=8)
+def _any_of(globs: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, globs)) if globs else "(?!)")

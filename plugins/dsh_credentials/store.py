@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 from pydantic import BaseModel, Field
 
-from dsh_core import Context, home, plugin
+from dsh_core import Context, conceal, home, plugin
 
 from .files import NAME, edit_store, read_dotenv, read_store
 from .seam import CREDENTIALS, SECRETS, CredentialError, Grant, Secrets
@@ -104,10 +104,14 @@ class Store:
 
     def _stored(self, provider: str) -> Grant | None:
         record = read_store(self._path)["records"].get(_RECORD.format(provider)) or {}
-        if record.get("kind") == "api-key" and record.get("key"):
-            return {"access": str(record["key"])}
         payload = record.get("payload")
-        return dict(payload) if isinstance(payload, dict) else None
+        if record.get("kind") == "api-key" and record.get("key"):
+            payload = {"access": str(record["key"])}
+        if not isinstance(payload, dict):
+            return None
+        for token in ("access", "refresh"):
+            conceal(str(payload.get(token, "")))
+        return dict(payload)
 
     async def _from_command(self, name: str) -> str:
         asked = time.monotonic()
@@ -142,6 +146,7 @@ def _clean(written: str | None, source: str) -> str | None:
     key = (written or "").strip()
     if not (key.isascii() and key.isprintable()):
         raise CredentialError(f"{source} holds a line break or a character that no key has. Copy the key again.")
+    conceal(key)
     return key or None
 
 
