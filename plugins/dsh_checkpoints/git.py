@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from dsh_agent.seam import AGENT_STATE, TURN_ENDING, Turn
+from dsh_agent.seam import AGENT_STATE, TURN_ENDING, Turn, progress
 from dsh_core import Context, Generation, home, plugin
 from dsh_sandbox.seam import POLICY
 from dsh_sessions.seam import Session
@@ -63,7 +63,10 @@ class GitCheckpoints:
             begun = timeline.open and timeline.open["turn"] == turn.number
             if not begun and turn.number not in timeline.missed:
                 hidden = [*policy.hidden, home().resolve(), self._root.resolve()]
-                await self._keeper.begin(session, turn.number, policy.workspace, hidden)
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(_explain_the_wait, call)
+                    await self._keeper.begin(session, turn.number, policy.workspace, hidden)
+                    tasks.cancel_scope.cancel()
             timeline = TIMELINE.of(session)
             # A subagent's results are in its own log, so the files that it names are not known here.
             known = names_its_file and call.caller.session is session
@@ -73,6 +76,11 @@ class GitCheckpoints:
     async def after_turn(self, gen: Generation, caller: Caller, ending: str) -> None:
         if TIMELINE.of(caller.session).open:
             await self._keeper.finish(caller.session)
+
+
+async def _explain_the_wait(call: Invocation) -> None:
+    await anyio.sleep(3)
+    progress(call, "Saving a checkpoint first. Later ones in this folder will be quick.\n")
 
 
 def _users_turn(caller: Caller) -> Turn | None:
