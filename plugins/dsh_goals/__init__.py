@@ -1,0 +1,1 @@
+"""Goals: an objective that the agent works on, turn after turn, until it is reached."""
