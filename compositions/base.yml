@@ -6,6 +6,7 @@
 - include: ./base/sessions.yml
 - include: ./base/agent.yml
 - include: ./base/checkpoints.yml
+- include: ./base/scripts.yml
 - include: ./base/dsh-compat.yml
 
 # The user's own files in $DSH_HOME. They apply once the profile that includes this file is complete.

@@ -1,0 +1,1 @@
+from tests.support.harness import model, work  # noqa: F401
