@@ -16,6 +16,7 @@
       bash-sandbox: bash-sandbox
       compaction-basic: compaction-basic
       credentials-local: credentials
+      hooks-claude-code: hooks-claude-code
       llm-deepseek-api-key: llm-deepseek
       llm-pi-ai: llm-providers
       mcp-client: mcp-client
@@ -93,11 +94,9 @@
       llm-providers: [
         providers.*.compat.allowEmptySignature, providers.*.compat.chatTemplateArgs,
         providers.*.compat.chatTemplateKwargs, providers.*.compat.requiresThinkingAsText,
-        providers.*.compat.supportsCacheControlOnTools, providers.*.compat.supportsEagerToolInputStreaming,
-        providers.*.compat.supportsFinishReason, providers.*.compat.supportsLongCacheRetention,
-        providers.*.compat.supportsMaxOutputTokens,
+        providers.*.compat.supportsFinishReason, providers.*.compat.supportsMaxOutputTokens,
         providers.*.compat.supportsStrictTools, providers.*.compat.supportsThinkingTokenBudget,
-        providers.*.compat.thinkingTokenBudgetField, providers.*.compat.vllmPriority,
+        providers.*.compat.vllmPriority,
         providers.*.maxRequestImageBytes, providers.*.requestImageMaxBytes, providers.*.requestImagePixelBudget,
         providers.*.websocketConnectTimeoutMs, providers.*.transport=websocket*,
         providers.*.thinkingFormat=ant-ling, providers.*.thinkingFormat=baseten,
@@ -127,10 +126,9 @@
       ]
 
     restrictions:
-      hooks-claude-code: &hooks Move the hooks to a `hooks-shell` row, or disable this one.
-      hooks-codex: *hooks
+      hooks-codex: Move the hooks to a `hooks-shell` row, or disable this one.
       tool-bash.enableRunInBackground: Remove the key, and disable the row `tool-bash` if commands must not linger.
-      tool-fs.edit: &deny Remove the key, and list the tool under `deny` in the row `approval`.
+      tool-fs.edit: &deny Remove the key, and list the tool under `hide` in the row `tools`.
       tool-fs.read: *deny
       tool-fs.readImage: *deny
       tool-fs.write: *deny

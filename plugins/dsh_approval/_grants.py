@@ -75,6 +75,12 @@ def covers(grants: Sequence[Json], request: ApprovalRequest, rule: str, cwd: Pat
     return path is not None and any(map(path.is_relative_to, answered))
 
 
+def needs_no_more(grants: Sequence[Json], request: ApprovalRequest, cwd: Path) -> bool:
+    """Whether the call asks for full access to a path that is in an open folder already."""
+    path = real_path(request, cwd) if grants and request.escalation == "danger-full-access" else None
+    return path is not None and any(map(path.is_relative_to, opened(grants)))
+
+
 def _commands(request: ApprovalRequest) -> list[list[str]]:
     """The commands of a line that does nothing but run them; else none."""
     if not is_command(request):

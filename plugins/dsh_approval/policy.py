@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Literal
 
@@ -88,6 +89,8 @@ class Approvals:
             return decided("rejected", "policy", f"{needs}, and the approval policy is `never`, so it was rejected.")
         if _grants.covers(grants, request, rule, cwd):
             return decided("allowed", "session")
+        if not rule and _grants.needs_no_more(grants, request, cwd):
+            return replace(decided("allowed", "session"), instead=True)
         if answerer is None:
             refusal = f"{needs}, but approval is unavailable: there is nobody to ask. {self._remedy(request)}"
             _tell_user(refusal)

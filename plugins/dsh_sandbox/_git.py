@@ -11,6 +11,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from .seam import within
+
 _MAX_BYTES = 1 << 20
 
 
@@ -52,7 +54,8 @@ def repository_of(workspace: str) -> Repository:
 
 def _guarded(data: str, top: str, workspace: str) -> Iterator[str]:
     yield from _obeyed(data)
-    if hooks := _setting(data, "hooksPath", top):
+    hooks = _setting(data, "hooksPath", top)
+    if hooks and not within(workspace, [hooks]):
         yield hooks
     for worktree in _folders_in(f"{data}/worktrees"):
         checkout = _pointed_at(f"{worktree}/gitdir", worktree, r"(.+)")

@@ -75,18 +75,17 @@ def _next_shared(old: list[str], new: list[str], i: int, j: int) -> tuple[int, i
 def unified(path: str, old: str | None, new: str) -> str:
     """A unified diff for display, cut where it grows too long. *old* is `None` for a new file."""
     before, after = (lines_of(text.replace("\r\n", "\n")) for text in (old or "", new))
-    lines = _hunks(before, after)
+    lines = _hunks(before, after, islice(changes(before, after), _MAX_LINES))  # each takes a line at least
     shown = list(map(_shown, islice(lines, _MAX_LINES - 2)))
     if not shown:
         return ""
-    more = sum(1 for _ in lines)
     head = f"--- {'/dev/null' if old is None else f'a/{path}'}\n+++ b/{path}\n"
-    return head + "".join(shown) + (f"\\ {more} more lines\n" if more else "")
+    return head + "".join(shown) + ("\\ More lines follow\n" if next(lines, None) else "")
 
 
-def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
+def _hunks(old: list[str], new: list[str], found: Iterator[Change]) -> Iterator[str]:
     groups: list[list[Change]] = []
-    for change in changes(old, new):
+    for change in found:
         if groups and change.start - groups[-1][-1].end <= 2 * _CONTEXT:
             groups[-1].append(change)
         else:

@@ -195,6 +195,7 @@ async def test_a_dev_server_answers_a_later_command(agent):
 
 
 async def test_a_refusal_is_marked_and_one_more_folder_can_be_asked_for(agent, person, user, outside):  # noqa: F811
+    assert f'sandbox_permissions="{user}/.cache"' in await agent.ok("bash", command="mkdir ~/.cache")
     (user / ".cache").mkdir()
     refused = await agent.ok("bash", command="mkdir ~/.cache/x")
     wanted = re.search(r'\[sandbox: .*sandbox_permissions="(.*)"', refused)[1]

@@ -61,10 +61,17 @@ async def test_a_folder_is_allowed_in_place_of_full_access(bench, person):
     person.answer = "folder"
     await bench.ok("write", file_path="../outside/a", content="", **WIDER)
     await bench.ok("write", file_path="../outside/deep/b", content="")
+    await bench.ok("write", file_path="../outside/again", content="", **WIDER)
     assert "does not allow" in await bench.error("write", file_path="../c", content="")
     assert [asked.folder for asked in person.asked] == [str(outside)]
     bench.become(sandbox="read-only")
     assert "read-only sandbox" in await bench.error("write", file_path="../outside/d", content="")
+
+
+async def test_an_open_folder_that_became_a_link_opens_nothing(bench):
+    bench.become(folders=[bench.cwd / "inner"])
+    (bench.cwd / "inner").symlink_to(bench.cwd.parent)
+    assert "does not allow" in await bench.error("write", file_path="../a", content="")
 
 
 async def test_a_folder_answers_an_ask_rule(bench, person):

@@ -14,7 +14,7 @@ from typing import Any, Literal, Protocol
 from dsh_approval.seam import Answerer
 from dsh_core import Flag, Generation, Point, Service, Waterfall
 from dsh_llm.seam import Block, Json, Text, ToolCall, ToolSpec
-from dsh_sandbox.seam import MODES, POLICY, Mode, Policy
+from dsh_sandbox.seam import MODES, POLICY, Mode, Policy, within
 from dsh_sessions.seam import Session
 
 Kind = Literal["read", "search", "fetch", "think", "edit", "execute", "other"]
@@ -82,7 +82,9 @@ class Invocation:
         if policy.mode == "workspace-write":
             for folder in (*self.caller.folders, *self.folders):
                 real = Path(os.path.realpath(folder))
-                policy = _opened(policy, real, self._resolve(real, policy.mode))
+                # Where a command can write, it could have left a link in the folder's place.
+                if real == folder or not (folder in self.folders or within(folder, policy.writable)):
+                    policy = _opened(policy, real, self._resolve(real, policy.mode))
         return policy
 
     def path(self, written: str) -> Path:
@@ -121,7 +123,7 @@ class Invocation:
 def _opened(policy: Policy, folder: Path, its_own: Policy) -> Policy:
     """*policy* with *folder* writable. The secrets and hooks of the project there stay out of reach."""
     guarded = dict.fromkeys(policy.guarded)
-    if not any(folder.is_relative_to(root) for root in policy.writable):
+    if not within(folder, policy.writable):
         guarded |= dict.fromkeys(its_own.guarded)
     return replace(
         policy,

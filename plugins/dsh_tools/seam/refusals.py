@@ -61,7 +61,11 @@ def _refusal(caller: Caller, policy: Policy, cwd: Path, output: str, failed: boo
             try:
                 policy.for_writing(path)
             except SandboxError as error:
-                return f"{error} {way_on(caller, policy, error.needs)}" if error.needs else str(error)
+                if not error.needs:
+                    return str(error)
+                # For a program that makes its own folder in the home folder, that one is enough.
+                own_folder = error.needs == Path.home() and re.search(r"mkdir|director(y|ies) ['`/]", line)
+                return f"{error} {way_on(caller, policy, path if own_folder else error.needs)}"
     if not failed or not re.search(f"(?i){_READ_ONLY}|\\[errno (1|13)\\] [a-z ]+$", output, re.MULTILINE):
         return ""
     return f"the {policy.mode} sandbox may be what refused this. It also keeps commands from the host's Unix sockets."
