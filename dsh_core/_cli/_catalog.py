@@ -64,7 +64,9 @@ def text(plugins: Sequence[Mapping[str, Any]], detail: bool) -> str:
             continue
         if plugin["about"]:
             lines.append(f"    {plugin['about']}")
-        lines += [f"    {key} {', '.join(plugin[key])}" for key in ("provides", "inject", "uses") if plugin[key]]
+        for key in ("provides", "inject", "uses"):
+            if plugin[key]:
+                lines.append(f"    {key} {', '.join(plugin[key])}")
         lines += _fields(plugin["config"], "config", plugin["config"].get("$defs", {}), detail)
     return "\n".join(lines) or "(no plugins are installed)"
 

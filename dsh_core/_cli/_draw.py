@@ -107,9 +107,12 @@ def dump(rows: Sequence[RowInfo]) -> str:
 def _value(label: str, value: Any, path: KeyPath, indent: str, row: RowInfo) -> Iterator[str]:
     if value and isinstance(value, dict | list):
         yield indent + label
-        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            lead = f"{_scalar(key)}:" if isinstance(value, dict) else "-"
-            yield from _value(lead, inner, (*path, key), indent + "  ", row)
+        if isinstance(value, dict):
+            for key, inner in value.items():
+                yield from _value(f"{_scalar(key)}:", inner, (*path, key), indent + "  ", row)
+        else:
+            for index, inner in enumerate(value):
+                yield from _value("-", inner, (*path, index), indent + "  ", row)
     else:
         origins = row.origins
         where = next((origins[path[:n]] for n in range(len(path), -1, -1) if path[:n] in origins), "")

@@ -143,6 +143,8 @@ class _Family:
                 child.send(number)
         elif number != signal.SIGCHLD:
             self._serving.send(number)
+        if number == signal.SIGHUP and self._successor:  # it may have committed, with the news still on its way
+            self._successor.send(number)
 
 
 def supervise(command: list[str]) -> int:

@@ -149,7 +149,7 @@ class _Launcher:
         if arguments and not has_app:
             say(f"no row provides {MAIN!r}, so this composition takes no arguments. See {_brand.current.name} --help.")
             return 2
-        state = await self._take_up_work()
+        state = await self._take_up_work(has_app)
         while True:
             handover = Handover(state)
             with ExitStack() as held:
@@ -167,15 +167,14 @@ class _Launcher:
                 await succession.control.retire()
                 return 0
 
-    async def _take_up_work(self) -> Any:
+    async def _take_up_work(self, has_app: bool) -> Any:
         """Tell a predecessor that this process serves. Returns the state that its app gave."""
         self.serving = True
         remembered.clear()
         if not self._succession:
             return None
         self._note_texts()
-        while self._succession.sockets:
-            self._succession.sockets.popitem()[1].close()  # no row listens there any more
+        self._succession.close_unclaimed_sockets(has_app)
         if not (predecessor := self._predecessor):
             return None
         await predecessor.committed()

@@ -29,6 +29,7 @@ from .._model.errors import CompositionError, Problem
 from .._model.flag import Flag
 from ._parent import Parent
 
+_CLAIM_SECONDS = 10
 _MAX_SOCKETS = 250
 """About as many descriptors as one message can carry."""
 
@@ -154,6 +155,15 @@ class Succession(Host):
         else:
             self._start()
         return True
+
+    def close_unclaimed_sockets(self, has_app: bool) -> None:
+        """No row listens on these any more. An app gets some time, as it may listen only once it has read its flags."""
+
+        def close() -> None:
+            while self.sockets:
+                self.sockets.popitem()[1].close()
+
+        asyncio.get_running_loop().call_later(_CLAIM_SECONDS if has_app else 0, close)
 
     def expect(self, wanted: Flag) -> None:
         """An app that can move is about to run. *wanted* is set when a successor waits for it."""

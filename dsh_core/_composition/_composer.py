@@ -387,7 +387,12 @@ class Composer:
             return id if id in self._drafts else self._compat.ids.get(id, id)
         if name is None and not group:
             raise item.error("this item has no `id` of a row to patch, and no `name` of a plugin to add. Give one.")
-        label = "group" if group else name if isinstance(name, str) else getattr(name, "name", "") or "plugin"
+        if group:
+            label = "group"
+        elif isinstance(name, str):
+            label = name
+        else:  # a plugin given in code
+            label = getattr(name, "name", "") or "plugin"
         stem = id = f"{parent.id}/{label}" if parent.id else label
         number = self._repeats.get(stem, 1)
         while id in self._drafts:
@@ -407,14 +412,18 @@ class Composer:
         draft.parent, parent.members[draft.id] = parent, draft
 
     def _skip(self, name: str, what: str, item: Value) -> None:
-        compat, switch, config = self._compat, item.data.get("disabled", Value(False)), item.data.get("config")
+        """Pass over a row that only the other product has. It is an error where that could loosen a restriction."""
+        compat = self._compat
+        switch, config = item.data.get("disabled", Value(False)), item.data.get("config")
         off = switch.data is True
         if switch.data is not False and (ours := self._drafts.get(compat.switches.get(name, ""))):
             ours.set("disabled", switch)
             self._say(item.problem(f"{compat.product}'s {what} is part of {ours.id!r} here, which is disabled."), False)
             return
         self._say(*compat.skip(name, what, item, not off))
-        for key, value in config.data.items() if config and isinstance(config.data, dict) and not off else ():
+        if off or not config or not isinstance(config.data, dict):
+            return
+        for key, value in config.data.items():
             if compat.binds(f"{name}.{key}", value):
                 self._say(*compat.skip(f"{name}.{key}", f"key config.{key} of the {what}", value, True))
 

@@ -83,7 +83,7 @@ class Draft:
         named = marks.get(("name",))
         return Row(
             self.id,
-            parent=self.parent.id or None if self.parent else None,
+            parent=self.parent.id if self.parent and self.parent.id else None,  # the root has no id
             position=(position,),
             group=self.group,
             spare=self.spare,

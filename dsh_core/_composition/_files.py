@@ -23,7 +23,9 @@ def locate(name: str, at: Value) -> Path:
     """The file of an installed composition. Its own package is not imported."""
     known = installed(COMPOSITIONS)
     if name not in known:
-        fix = suggest(name, known) or f" Installed: {', '.join(sorted(known))}."
+        fix = suggest(name, known) or (
+            f" Install its package, and list that under `requires`. Installed: {', '.join(sorted(known))}."
+        )
         raise at.error(f"no composition named {name!r} is installed.{fix} For a file, write ./{name}.")
     if len(known[name]) > 1:
         owners = " and ".join(f"{entry.owner} ({entry.file})" for entry in sorted(known[name]))

@@ -81,7 +81,9 @@ def wrap(data: object, depth: int = 0) -> Value:
         raise Value(None).error(f"A row given in code is nested more than {MAX_DEPTH} deep, or holds itself.")
     if isinstance(data, Mapping):
         return Value({key: wrap(value, depth + 1) for key, value in data.items()})
-    return Value([wrap(value, depth + 1) for value in data] if type(data) in (list, tuple) else data)  # type: ignore[attr-defined]
+    if isinstance(data, list | tuple) and type(data) in (list, tuple):  # a named tuple is left as it is
+        return Value([wrap(value, depth + 1) for value in data])
+    return Value(data)
 
 
 def merge(old: Value | None, new: Value) -> Value:

@@ -51,11 +51,12 @@ def _syntax(error: yaml.MarkedYAMLError, text: str, file: str) -> Problem:
     """Without the source line, which may hold a secret."""
     lines = text.rstrip().split("\n")
     line = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
-    context = (
-        f", {error.context} from line {min(error.context_mark.line + 1, len(lines))}" if error.context_mark else ""
-    )
+    context = ""
+    if error.context_mark:
+        context = f", {error.context} from line {min(error.context_mark.line + 1, len(lines))}"
     fix = "Check the indentation, brackets and quotes."
-    if "\t" in lines[line][: -len(lines[line].lstrip())]:
+    indentation = lines[line].removesuffix(lines[line].lstrip())
+    if "\t" in indentation:
         fix = "Indent with spaces, not tabs."
     elif "\xa0" in "".join(lines[max(line - 1, 0) : line + 1]):
         fix = "This line or the one above has a no-break space. Retype it as a plain space."
@@ -80,9 +81,11 @@ class _Reader:
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
                 value = self._node(event, self._mark(event), 1)
-                if found and value.data is not None:
+                if value.data is None:
+                    continue
+                if found:
                     raise value.error("a second YAML document starts here. Remove the `---` above it.")
-                found = found if value.data is None else value
+                found = value
         return found
 
     def _mark(self, event: Any) -> Mark:

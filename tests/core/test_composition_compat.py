@@ -88,7 +88,7 @@ async def test_disabling_a_part_that_we_fold_into_another_row_disables_that_row(
     assert rows["tool-web"].state == "disabled" and "'web-fetch-http'" in warning
 
 
-HOOKS = {"id": "hooks", "name": "@deepseek-ai/dsh-hooks-claude-code", "config": {"configPath": "hooks.json"}}
+HOOKS = {"id": "hooks", "name": "@deepseek-ai/dsh-hooks-codex", "config": {"configPath": "hooks.json"}}
 
 
 @pytest.mark.parametrize(

@@ -89,6 +89,16 @@ def counter(ctx):
     ctx.provide(MAIN, main)
 
 @plugin(provides=[MAIN])
+def busy(ctx):
+    @resumable
+    async def main(argv, handover):
+        await handover.wanted.wait()
+        print("wanted", flush=True)
+        await anyio.sleep_forever()
+
+    ctx.provide(MAIN, main)
+
+@plugin(provides=[MAIN])
 def fixed(ctx):
     async def main(argv):
         await anyio.sleep_forever()
@@ -101,7 +111,7 @@ def fixed(ctx):
 def project(tmp_path, monkeypatch):
     files = {"kit/__init__.py": "", "kit/server.py": SERVER, "kit/apps.py": APPS}
     write(tmp_path, {**files, "app.yml": "- {id: server, name: 'kit.server:server'}\n"})
-    write(tmp_path, {f"{app}.yml": f"- {{id: app, name: 'kit.apps:{app}'}}\n" for app in ("counter", "fixed")})
+    write(tmp_path, {f"{app}.yml": f"- {{id: app, name: 'kit.apps:{app}'}}\n" for app in ("counter", "busy", "fixed")})
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     save("one")
@@ -247,6 +257,17 @@ def test_an_app_carries_its_state_over_and_its_exit_code_is_the_commands():
         dsh.until("count two 2")
         say("quit")
         assert dsh.process.wait() == 7
+
+
+def test_undoing_the_edit_dismisses_a_successor_that_waits_for_the_app():
+    with watching("--patch", "busy.yml") as dsh:
+        before = dsh.ask()
+        save("two")
+        dsh.until("wanted")
+        assert dsh.ask() == before
+        save("one")
+        dsh.until("generation")
+        assert (dsh.settle(), dsh.ask()) == (before[1], before)
 
 
 def test_an_app_that_cannot_move_refuses_the_change_whole():
