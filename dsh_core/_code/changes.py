@@ -97,9 +97,11 @@ class Changes:
 
     def _restarts(self, opened: dict[str, Unit], *, complete: bool) -> Iterator[Restart]:
         library = self._library
+        needed = _reach(opened.values())
         for unit, cause in self._causes.items():
             if unit in library.permanent:
-                yield Restart(cause, SEAM if is_seam(unit.name) else "a seam imports it")
+                if unit in needed or unit.root.is_importable(unit.name):  # not so in a release that has been retired
+                    yield Restart(cause, SEAM if is_seam(unit.name) else "a seam imports it")
             elif complete and (effect := self._lasting_effect(unit)):
                 yield _for_effect(cause, unit, effect)
         if not complete:  # the error is the news
@@ -108,7 +110,7 @@ class Changes:
             what = "it" if unit.path == self._causes[unit] else unit.name
             yield Restart(self._causes[unit], f"the module {holder}, which is not reloaded, imports {what}")
         staying = _reach(unit for id, unit in self._serving.items() if id in opened)
-        for unit in staying - _reach(opened.values()) - self._causes.keys():
+        for unit in staying - needed - self._causes.keys():
             if unit.ready and (effect := lasting_effect(unit, library.uses(unit))):
                 yield Restart(unit.path, f"it is no longer imported, but {effect}, which nothing can undo")
 

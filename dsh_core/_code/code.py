@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -37,6 +37,7 @@ class Code:
         self._started = False
         self._busy = False
         self._targets: dict[tuple[str, Path | None], tuple[Target, Root | None]] = {}
+        self._roots: dict[str, Root] = {}
         self._resolved: dict[tuple[str, Path | None], Plugin] = {}
         self._counts: Counter[Plugin] = Counter()
         """How many instances and transactions count on each plugin that has versions."""
@@ -114,6 +115,7 @@ class Code:
             if not keep:
                 self.contents.update({**self._before, **self.contents})
             self._targets.clear()
+            self._roots.clear()
             self._resolved.clear()
             self._before = {}
             self._busy = False
@@ -155,8 +157,10 @@ class Code:
             return None
         from .roots import Root
 
+        if (root := self._roots.get(top)) and root.package == top:
+            return root
         if root := Root.installed(found.module):
-            self._versions()[0].installed[root.package] = root
+            self._roots[top] = self._versions()[0].installed[root.package] = root
         return root
 
     def _root_by_path(self, found: Target, path: Path) -> Root:
@@ -195,6 +199,7 @@ class Code:
         start = f"{row.id!r} cannot load {row.name!r}{owner}"
         if isinstance(error, BadName):
             return Problem(f"{start}: {error}", row.where("name"), row.id, "import")
+        self.contents.update((path, read(path)) for path in _files_behind(error) if path not in self.contents)
         message, file = f"{start}: {describe(error)}", None
         if self._versioned:
             from .restarts import failed_for_a_second_import
@@ -214,6 +219,17 @@ def _plugin(found: Target, unit: Unit | None) -> Plugin:
     if found.entry and not found.entry.is_own:
         return load_entry(found.entry, found)
     return pick(unit.run() if unit else import_module(found.module), found)
+
+
+def _files_behind(error: BaseException) -> Iterator[Path]:
+    """A library whose import has failed is in no table, and mending it must be noticed all the same."""
+    import traceback
+
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if frame.f_code.co_name == "<module>"]
+    names = [frame.f_globals.get("__file__") for frame in frames]
+    if isinstance(error, SyntaxError):
+        names.append(error.filename)
+    return (Path(name) for name in names if name and os.path.isfile(name))
 
 
 def _problems(restarts: list[Restart]) -> list[Problem]:

@@ -80,7 +80,10 @@ class Library:
 
     def link(self, importer: Unit, name: str) -> Unit | None:
         with self.lock:
+            known = len(self.added)
             unit = importer.version_of(name) or self.open(importer.root, name)
+            if importer not in self.added:  # code that serves has asked for it, so no refusal takes it away
+                del self.added[known:]
             importer.links[name] = unit
             if unit:
                 for user in list(self._users.get(importer, ())):
@@ -247,20 +250,15 @@ class Library:
         return unit.adopted or is_shared_seam or not unit.root.by_path
 
     def _refuse_added(self) -> None:
-        for unit in reversed(self.added):
-            if unit.adopted or self._is_serving(unit):
-                continue
-            unit.registrations.undo()
-            unit.retired = True
-            versions.enlist(unit)
-            self._forget(unit)
-        self.added = [unit for unit in self.added if not unit.retired]
-
-    def _is_serving(self, unit: Unit) -> bool:
-        """Whether code that serves has imported it meanwhile, by a name that it computed."""
-        return unit.key not in self.outdated and any(
-            old.links.get(unit.name) is unit for old in self._users if old not in self._spare
-        )
+        while self.added:
+            unit = self.added.pop()
+            if unit.adopted:
+                self._release(unit, leave_module=True)
+            else:
+                unit.registrations.undo()
+                unit.retired = True
+                versions.enlist(unit)
+                self._forget(unit)
 
     def _evict(self, units: list[Unit]) -> None:
         unused = [unit for unit in units if not self._users.get(unit)]

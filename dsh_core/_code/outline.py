@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,9 @@ from .imports import absolute, import_statements, imports, imports_by_name, join
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
+_LEAVES = (ast.Lambda, ast.Name, ast.Constant, ast.Import, ast.ImportFrom)
+_ACTIVE = (_Function, ast.ClassDef, ast.Call, ast.Return, ast.Assign, ast.Delete, ast.AugAssign, ast.AnnAssign)
+_WIRES = re.compile(r"(include|register)_|add_(command|middleware|route|api_route|url_rule)|mount$")
 _READERS = frozenset({"len", "list", "tuple", "dict", "set", "frozenset", "sorted", "str", "repr", "isinstance"})
 
 
@@ -43,9 +47,10 @@ class Outline:
         self.bindings = _bindings(tree, package)
         """For each name that stands for something imported, the full name of that."""
         self.stars = [name.removesuffix("*").rstrip(".") for name, _ in self.imports if name.endswith("*")]
-        self.defined = set(_defined(tree)) - self.bindings.keys()
-        self.actions = list(dict.fromkeys(_actions(_run_on_import(tree.body))))
-        """What it does as it is imported."""
+        nodes = list(_run_at_once(tree.body))
+        self.defined = set(_defined(nodes)) - self.bindings.keys()
+        self.actions = list(dict.fromkeys([*_actions(nodes), *_wiring_in_bodies(tree)]))
+        """What it does as it is imported, and what its plugins' bodies add to an application."""
         self.last_leading_import = _last_leading_import(tree)
         self.starts = [text for statement in tree.body if (text := _lasting_call(statement))]
         """Its statements that leave something running, or installed, for the life of the process."""
@@ -85,15 +90,16 @@ def _bindings(tree: ast.Module, package: str) -> dict[str, str]:
     return found
 
 
-def _defined(tree: ast.Module) -> Iterator[str]:
-    for node in _run_on_import(tree.body):
+def _defined(nodes: list[ast.AST]) -> Iterator[str]:
+    for node in nodes:
         if isinstance(node, _Function | ast.ClassDef):
             yield node.name
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             yield node.id
 
 
-def _run_on_import(body: list[ast.stmt]) -> Iterator[ast.AST]:
+def _run_at_once(body: list[ast.stmt]) -> Iterator[ast.AST]:
+    """The nodes of *body*, without those inside its functions."""
     stack: list[ast.AST] = list(body)
     while stack:
         yield (node := stack.pop())
@@ -101,7 +107,7 @@ def _run_on_import(body: list[ast.stmt]) -> Iterator[ast.AST]:
             stack += [*node.decorator_list, *node.args.defaults]
         elif isinstance(node, ast.If) and _is_never_true(node.test):
             stack += node.orelse
-        elif not isinstance(node, ast.Lambda):
+        elif not isinstance(node, _LEAVES):
             stack += ast.iter_child_nodes(node)
 
 
@@ -110,6 +116,22 @@ def _is_never_true(test: ast.expr) -> bool:
         case ast.Compare(left=ast.Name(id="__name__"), ops=[ast.Eq()], comparators=[ast.Constant(value="__main__")]):
             return True
     return last_name(test) == "TYPE_CHECKING"
+
+
+def _wiring_in_bodies(tree: ast.Module) -> Iterator[Action]:
+    """Decorators, and calls such as `app.include_router(...)`. Other calls in a body use state meant to last."""
+    for function in tree.body:
+        if isinstance(function, _Function) and any(map(_is_plugin, function.decorator_list)):
+            for node in _run_at_once(function.body):
+                if isinstance(node, _Function):
+                    calls = (each.func if isinstance(each, ast.Call) else each for each in node.decorator_list)
+                    yield from (Action("call", name) for name in map(_dotted, calls) if name)
+                elif isinstance(node, ast.Call) and _WIRES.match(last_name(node.func)):
+                    yield from _actions([node])
+
+
+def _is_plugin(decorator: ast.expr) -> bool:
+    return last_name(decorator.func if isinstance(decorator, ast.Call) else decorator) == "plugin"
 
 
 def _actions_inside(functions: Iterable[_Function]) -> list[Action]:
@@ -122,7 +144,7 @@ def _actions_inside(functions: Iterable[_Function]) -> list[Action]:
 
 
 def _actions(nodes: Iterable[ast.AST]) -> Iterator[Action]:
-    return (action for node in nodes for action in _actions_of(node) if action.name)
+    return (action for node in nodes if isinstance(node, _ACTIVE) for action in _actions_of(node) if action.name)
 
 
 def _actions_of(node: ast.AST) -> Iterator[Action]:

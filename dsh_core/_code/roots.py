@@ -7,6 +7,7 @@ import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -79,9 +80,9 @@ class Root:
                 return file
         return stem if os.path.isdir(stem) else None
 
-    def candidates(self, name: str) -> list[Path]:
+    def candidates(self, name: str) -> tuple[Path, ...]:
         stem = self._stem(name)
-        return [stem / "__init__.py", stem.with_name(f"{stem.name}.py")] if stem else []
+        return _files_for(stem) if stem else ()
 
     def covers(self, name: str) -> bool:
         """Whether *name*, if it exists, is this root's."""
@@ -145,11 +146,21 @@ class Root:
             base, rest = self.home.parent, name
         else:
             return None
-        return base.joinpath(*(part.replace("/", ".") for part in rest.split(".")))
+        return _below(base, rest)
+
+
+@lru_cache(maxsize=4096)  # every reload asks about every name, and making a `Path` costs more than asking the disk
+def _below(folder: Path, name: str) -> Path:
+    return folder.joinpath(*(part.replace("/", ".") for part in name.split(".")))
+
+
+@lru_cache(maxsize=4096)
+def _files_for(stem: Path) -> tuple[Path, Path]:
+    return stem / "__init__.py", stem.with_name(f"{stem.name}.py")
 
 
 def _part(stem: str) -> str:
-    """A file's name as one part of a module's name. `_stem` undoes it."""
+    """A file's name as one part of a module's name. `_below` undoes it."""
     return stem.replace(".", "/")
 
 

@@ -32,7 +32,10 @@ def open_for_writing(path: Path) -> bool | None:
 
 def read(path: Path) -> bytes | None:
     """`None` for what is missing, unreadable or no plain file. Reading a pipe would block."""
+    if not os.path.isfile(path):
+        return None
     try:
-        return path.read_bytes() if os.path.isfile(path) else None
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
     except OSError:
         return None

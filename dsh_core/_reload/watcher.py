@@ -75,12 +75,15 @@ class _Watcher:
         """The names and folders for the files in `_fixed`, which are many and seldom change."""
         self._edited: set[Path] = set()
         """Those of the fixed files that have ever differed from what was imported."""
+        self._check_fixed = True
+        """One of the fixed files may have changed. Looking at them all takes milliseconds."""
         self._deaf = False
         self._polling: bool | None = None
 
     async def listen(self, stop: threading.Event, *, task_status: TaskStatus[None]) -> None:
         self._survey()
         self._deaf = False
+        self._check_fixed = True
         changes = awatch(
             *self._folders,
             watch_filter=lambda change, path: self._matters(path),
@@ -131,6 +134,8 @@ class _Watcher:
         self._woken.set()
 
     def _matters(self, path: str) -> bool:
+        if path in self._around_fixed[0] or os.path.islink(path):
+            self._check_fixed = True
         if path in self._folders:  # a folder that is removed or renamed takes its watch with it
             self._deaf = True
         elif os.path.dirname(path) in self._sites and path.endswith((".dist-info", ".pth")):
@@ -143,6 +148,7 @@ class _Watcher:
         self._surveyed = self._extent()
         if (fixed := self._code.fixed.files()) != self._fixed:
             self._fixed, self._around_fixed = fixed, _around(fixed)
+            self._check_fixed = True
         names, folders = _around(map(str, self._loader.sources))
         self._names = names | self._around_fixed[0]
         self._folders = folders | self._around_fixed[1] | self._sites
@@ -156,9 +162,11 @@ class _Watcher:
             await writers_done(())
             before, self._entries = self._entries, _entries()
             installed = installed or self._refused or before != self._entries
-        if edited := {restart.file for restart in self._code.fixed.changes()} - self._edited:
-            self._edited |= edited
-            await writers_done(edited)
+        if self._check_fixed:
+            self._check_fixed = False
+            if edited := {restart.file for restart in self._code.fixed.changes()} - self._edited:
+                self._edited |= edited
+                await writers_done(edited)
         loaded = self._loader.contents
         now, since = self._look(), monotonic()
         while changed := {path: state for path, state in now.items() if self._differs(path, state, loaded)}:

@@ -30,14 +30,18 @@ async def writers_done(files: Iterable[Path]) -> None:
 
 def _git_locks(files: Iterable[Path]) -> Iterator[Path]:
     """Git holds `index.lock` from the first file of a checkout, merge or reset to the last."""
-    folders = {Path(os.path.realpath(folder)) for folder in {os.path.dirname(file) for file in files}}
-    for folder in {step for start in folders for step in (start, *start.parents)}:
-        git = folder / ".git"
+    folders = set()
+    for folder in map(os.path.realpath, {os.path.dirname(file) for file in files}):
+        while folder not in folders:
+            folders.add(folder)
+            folder = os.path.dirname(folder)
+    for git in (os.path.join(folder, ".git") for folder in folders):
         if os.path.isdir(git):
-            yield git / "index.lock"
+            yield Path(git, "index.lock")
         elif os.path.isfile(git):  # in a worktree or a submodule, it says where the real one is
             with suppress(OSError):
-                yield folder / os.fsdecode(git.read_bytes().removeprefix(b"gitdir:").strip()) / "index.lock"
+                real = os.fsdecode(Path(git).read_bytes().removeprefix(b"gitdir:").strip())
+                yield Path(git).parent / real / "index.lock"
 
 
 def _pip_stashes() -> Iterator[Path]:

@@ -138,7 +138,7 @@ HARMLESS = {
     "calls = metrics.get_meter(__name__).create_counter('calls')",
     "pydantic": "import pydantic\nclass A(pydantic.RootModel[int]): ...\nadapter = pydantic.TypeAdapter(A)\n"
     "@pydantic.validate_call\ndef f(a: A): ...\n@pydantic.dataclasses.dataclass\nclass B: ...",
-    "rich": "from rich.console import Console\nfrom rich.style import Style\nout, bold = Console(), Style.parse('bold')",
+    "rich": "from rich.console import Console\nfrom rich.style import Style\nc, b = Console(), Style.parse('bold')",
     "SQLAlchemy": "import sqlalchemy as sa\nfrom sqlalchemy.orm import declarative_base, sessionmaker\n"
     "engine = sa.create_engine('sqlite://')\nSession, Base = sessionmaker(engine), declarative_base()\n"
     "class Money(sa.TypeDecorator):\n    impl = sa.Integer\n"

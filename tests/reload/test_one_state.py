@@ -59,9 +59,8 @@ async def test_a_link_that_is_swapped_during_an_import_starts_the_reload_again(a
     for version in (1, 2, 3):
         value = version if differ_in == "plugins" else "number.N"
         files |= {f"v{version}/{name}.py": provider(name, value, "import number") for name in "ab"}
-        files[f"v{version}/number.py"] = f"N = {version}\n" + (
-            f"root = {str(tmp_path)!r}\n{swap}" if version == 2 else ""
-        )
+        files[f"v{version}/number.py"] = f"N = {version}\n"
+    files["v2/number.py"] += f"root = {str(tmp_path)!r}\n{swap}"
     (tmp_path / "current").symlink_to("v1")
     async with app(files, a="./current/a.py", b="./current/b.py") as tree:
         (tmp_path / "current").unlink()

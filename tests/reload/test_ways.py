@@ -317,3 +317,49 @@ async def test_a_file_read_while_loading_is_code_and_one_that_the_plugin_writes_
             await tree.reload()
             assert tree.history[-1].started == restarted
         assert (get(tree, "a")(), (tmp_path / "starts.txt").read_text()) == ("ABC", "xxx")
+
+
+async def test_a_body_that_adds_routes_to_a_neighbours_app_gets_a_fresh_one(app, tmp_path):
+    def source(name):
+        return provider("a", "app.view_functions", "from web import app") + f"    @app.get('/')\n    def {name}(): ...\n"
+
+    async with app({"web.py": "import flask\napp = flask.Flask(__name__)", "a.py": source("one")}, a="./a.py") as tree:
+        before = get(tree, "a")
+        write(tmp_path, {"a.py": source("two")})
+        await tree.reload()
+        assert (set(before), set(get(tree, "a"))) == ({"static", "one"}, {"static", "two"})
+
+
+async def test_mending_a_library_that_never_imported_is_noticed(site, tmp_path):
+    write(tmp_path, {"site/kit_lib.py": "def (", "a.py": provider("a", 1), "app.yml": rows(a="./a.py")})
+    async with watched(tmp_path / "app.yml") as (tree, report):
+        write(tmp_path, {"a.py": provider("a", "N", "from kit_lib import N")})
+        assert (await report()).kind == "refused"
+        write(site, {"kit_lib.py": "N = 2"})
+        assert ((await report()).kind, get(tree, "a")) == ("reload", 2)
+
+
+async def test_removing_an_old_release_with_its_seam_asks_for_nothing(app, tmp_path):
+    files = {f"v{n}/{name}": text for n in (1, 2) for name, text in (("seam.py", ""), ("a.py", provider("a", n, "import seam")))}
+    async with app(files, a="./v1/a.py") as tree:
+        write(tmp_path, {"app.yml": rows(a="./v2/a.py")})
+        await tree.reload()
+        shutil.rmtree(tmp_path / "v1")
+        await tree.reload()
+        assert get(tree, "a") == 2
+
+
+async def test_a_module_that_a_call_imported_by_a_computed_name_survives_a_refusal(app, tmp_path):
+    head = "from importlib import import_module"
+    files = {"a.py": provider("a", "lambda name: import_module(name).TOKEN", head), "b.py": provider("b", 1)}
+    files |= {"late.py": "from deep import TOKEN", "deep.py": "TOKEN = object()"}
+    async with app(files, a="./a.py", b="./b.py") as tree:
+        token = get(tree, "a")("late")
+        write(tmp_path, {"b.py": "1 / 0"})
+        await broken(tree)
+        write(tmp_path, {"b.py": provider("b", 2)})
+        await tree.reload()
+        assert get(tree, "a")("late") is token
+        write(tmp_path, {"deep.py": "TOKEN = 5"})
+        await tree.reload()
+        assert get(tree, "a")("late") == 5
