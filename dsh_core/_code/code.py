@@ -201,6 +201,8 @@ class Code:
             return Problem(f"{start}: {error}", row.where("name"), row.id, "import")
         self.contents.update((path, read(path)) for path in _files_behind(error) if path not in self.contents)
         message, file = f"{start}: {describe(error)}", None
+        if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
+            message += f"\nInstall the package that has `{error.name}` with pip, and list it under `requires:`."
         if self._versioned:
             from .restarts import failed_for_a_second_import
 

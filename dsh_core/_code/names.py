@@ -49,7 +49,10 @@ def target(row: Row) -> Target:
         return Target(module, attribute, entry=entries[0])
     if (colon or "." in head) and all(map(str.isidentifier, head.split("."))):
         return Target(head, attribute)
-    hint = suggest(row.name, installed(PLUGINS)) or " `dsh plugins` lists those that are."
+    hint = suggest(row.name, installed(PLUGINS)) or (
+        f" Install the package that offers it (if it has the same name: pip install {row.name}), and list that under"
+        " `requires:`. `dsh plugins` lists those that are installed."
+    )
     if ((row.base or Path()) / f"{head}.py").is_file():
         hint = f" For the file beside it, write ./{head}.py."
     raise BadName(f"no plugin of that name is installed.{hint}")

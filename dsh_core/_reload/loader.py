@@ -73,9 +73,9 @@ class Loader:
             with suppress(Abandoned):
                 async with self._transactor.transaction(kind) as transaction:
                     if kind == "start":
-                        composition = await self._build(transaction)
+                        composition = await self._start(transaction, attempts_left)
                     else:
-                        composition = await self._build_from_one_state(transaction, attempts_left)
+                        composition = await self._reload(transaction, attempts_left)
                 self.composition = composition
                 self._files = set(composition.files)
                 self._also.clear()
@@ -83,7 +83,19 @@ class Loader:
                 return
             await anyio.sleep(PAUSE)
 
-    async def _build_from_one_state(self, transaction: Transaction, attempts_left: int) -> Composition:
+    async def _start(self, transaction: Transaction, attempts_left: int) -> Composition:
+        """Under a watcher it may be a successor's. Saves made once all is read are the watcher's to take."""
+        composition, rows = self._read()
+        if self.code.watch:
+            from .writers import writers_done
+
+            await writers_done(self.sources)
+            if attempts_left and self._has_moved():
+                raise Abandoned
+        await _build(transaction, composition, rows)
+        return composition
+
+    async def _reload(self, transaction: Transaction, attempts_left: int) -> Composition:
         from .writers import writers_done
 
         with self._lease() as gen:
@@ -91,7 +103,8 @@ class Loader:
                 raise CompositionError([Problem(str(veto))])
         await writers_done(self.sources)
         try:
-            composition = await self._build(transaction)
+            composition, rows = self._read()
+            await _build(transaction, composition, rows)
         except CompositionError:
             await writers_done(self.sources)
             if attempts_left and self._has_moved():
@@ -105,7 +118,8 @@ class Loader:
         message = f"the files changed during each of {MAX_ATTEMPTS} tries to load them. Stop what is writing to them."
         raise CompositionError([Problem(message)])
 
-    async def _build(self, transaction: Transaction) -> Composition:
+    def _read(self) -> tuple[Composition, dict[str, Row]]:
+        """Read the YAML and all the code that its rows may import. None of that runs yet."""
         previous = self.composition
         self.code.refresh()
         composition = compose(self._layers, previous)
@@ -121,10 +135,7 @@ class Loader:
         rows_changed = previous is not None and previous.texts != composition.texts
         for warning in self.code.prepare(_with_code(rows), rows_changed=rows_changed):
             self._reporter.report("warning", warning)
-        transaction.plan.problems += composition.problems
-        gone = {id: None for id, node in transaction.plan.graph.nodes.items() if not node.owner}
-        await transaction.build({**gone, **rows})
-        return composition
+        return composition, rows
 
     def _remember(self, composition: Composition) -> None:
         self._yaml = {path: read(path) for path in composition.files}
@@ -135,6 +146,12 @@ class Loader:
 
     def _has_moved(self) -> bool:
         return self._torn or any(read(path) != data for path, data in self._yaml.items()) or self.code.has_moved()
+
+
+async def _build(transaction: Transaction, composition: Composition, rows: Mapping[str, Row]) -> None:
+    transaction.plan.problems += composition.problems
+    gone = {id: None for id, node in transaction.plan.graph.nodes.items() if not node.owner}
+    await transaction.build({**gone, **rows})
 
 
 def _text(data: bytes) -> str:
