@@ -131,7 +131,7 @@ class Changes:
         """By content: size and time can both survive an edit."""
         library, root = self._library, unit.root
         library.note_absent(unit)
-        files = {path: data for path, data in unit.data.items() if path not in library.data_files.written}
+        files = {path: data for path, data in unit.data.copy().items() if path not in library.data_files.written}
         if unit.source is not None:
             files[unit.path] = unit.source
         self._contents.update((path, read(path)) for path in files)

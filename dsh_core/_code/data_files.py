@@ -37,8 +37,11 @@ class DataFiles:
             if path in unit.data or path in self._contents or _is_loading(frame):
                 self.written.add(path)
                 self._contents.pop(path, None)
-        elif path not in self.written and _is_loading(frame) and _is_small_file(path):
-            unit.data[path] = self._contents[path] = read(path)
+        elif path not in self.written:
+            # A web framework compiles a template on first use, and then never looks at the file again.
+            is_new_template = path not in unit.data and "templates" in path.relative_to(unit.root.home).parts
+            if (is_new_template or _is_loading(frame)) and _is_small_file(path):
+                unit.data[path] = self._contents[path] = read(path)
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:

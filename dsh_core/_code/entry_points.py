@@ -119,7 +119,7 @@ def _discover(group: str) -> dict[str, list[Entry]]:
     for point in points:
         assert point.dist
         distribution, version, folder = identify(point.dist)
-        value = f"{point.module}:{point.attr}" if point.attr else point.module
+        value = point.value.partition("[")[0].replace(" ", "")  # without its extras
         entry = Entry(point.name, value, distribution, version, os.path.abspath(folder / "entry_points.txt"))
         found.setdefault(entry.name, []).append(entry)
     return found

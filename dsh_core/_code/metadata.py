@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import Distribution, EntryPoint, distributions
 from pathlib import Path
 
@@ -14,8 +15,12 @@ def entry_points(group: str, search_path: Sequence[str]) -> list[EntryPoint]:
         name = identify(distribution)[0]
         if not name.startswith("~"):  # pip renames what it is removing to ~name
             found.setdefault(name, distribution)
-    declaring = [each for each in found.values() if group in (each.read_text("entry_points.txt") or "")]
-    return [point for each in declaring for point in each.entry_points.select(group=group)]
+    points: list[EntryPoint] = []
+    for distribution in found.values():
+        with suppress(ValueError, TypeError):  # one distribution's malformed file must not hide the others
+            if group in (distribution.read_text("entry_points.txt") or ""):
+                points += distribution.entry_points.select(group=group)
+    return points
 
 
 def identify(distribution: Distribution) -> tuple[str, str, Path]:

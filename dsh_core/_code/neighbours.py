@@ -13,19 +13,21 @@ from collections.abc import Collection, Iterator
 from enum import Enum
 from inspect import getattr_static
 from pathlib import PurePath
-from types import FunctionType, ModuleType, NoneType
-from typing import NamedTuple
+from types import FunctionType, GenericAlias, MappingProxyType, ModuleType, NoneType, UnionType
+from typing import Any, NamedTuple
 
+from . import versions
 from .fixed import namespace
 from .imports import joined, top_of
 from .outline import Action
-from .registries import Use
+from .registries import Use, is_a
 from .unit import Unit
 
 _IMMUTABLE = (str, bytes, int, float, complex, NoneType, tuple, frozenset, range, re.Pattern, PurePath, Enum)
+_PLAIN = (*_IMMUTABLE, ModuleType, GenericAlias, UnionType, MappingProxyType)
 _STATELESS_HOMES = ("builtins", "abc", "enum", "typing", "typing_extensions", "pydantic", "pydantic_settings")
 """Their metaclasses and `__init_subclass__` methods keep no list of subclasses."""
-_VALUE_HOMES = ("dsh_core", "logging", "typing", "types", "datetime", "decimal", "contextvars")
+_VALUE_HOMES = ("dsh_core", "logging", "typing", "datetime", "decimal", "contextvars")
 """Using one of their objects at import registers nothing with it."""
 _MUTATORS = frozenset({"append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear"})
 
@@ -105,21 +107,21 @@ def _changes(action: Action, home: Unit, path: str) -> bool:
     if not home.module:  # it has not run, so there is nothing to look at
         return True
     head, *attributes = path.split(".")
-    value = namespace(home.module).get(head)
+    value: Any = namespace(home.module).get(head)
     method = attributes.pop() if attributes and action.kind == "call" else ""
     for attribute in attributes:
         value = getattr_static(value, attribute, value)
-    if isinstance(value, FunctionType):  # what a plain `def` does is among the actions already
+    if is_a(value, FunctionType):  # what a plain `def` does is among the actions already
         return action.kind == "call" and (bool(method) or head not in home.outline.calls)
-    if isinstance(value, type):
-        return _class_has_state(value, home, subclassed=action.kind == "subclass")
+    if is_a(value, type):
+        return _class_has_state(value, subclassed=action.kind == "subclass")
     if type(value) in (dict, list, set):
         return action.kind == "pass" or method in _MUTATORS
     return not is_plain_value(value)
 
 
-def _class_has_state(kind: type, home: Unit, *, subclassed: bool) -> bool:
-    if subclassed and (issubclass(kind, type) or b"__subclasses__" in (home.source or b"")):
+def _class_has_state(kind: type, *, subclassed: bool) -> bool:
+    if subclassed and (issubclass(kind, type) or _any_lists_subclasses()):
         return True
     if top_of(type(kind).__module__) not in _STATELESS_HOMES:
         return True
@@ -130,14 +132,18 @@ def _class_has_state(kind: type, home: Unit, *, subclassed: bool) -> bool:
             return True
         for name, value in vars(base).items():
             is_machinery = name.endswith("_") or name.startswith("model_")  # of Python, enum or pydantic
-            if isinstance(value, dict | list | set) and not is_machinery:
+            if is_a(value, dict | list | set) and not is_machinery:
                 return True
     return False
+
+
+def _any_lists_subclasses() -> bool:
+    """Code that calls `__subclasses__` makes a registry of every base class."""
+    units = (unit for found in list(versions.listed.values()) for unit in found if isinstance(unit, Unit))
+    return any(unit.outline.lists_subclasses for unit in units)
 
 
 def is_plain_value(value: object) -> bool:
     """Whether sharing it shares no state that an import could add to."""
     kind = type(value)
-    if issubclass(kind, (*_IMMUTABLE, ModuleType)) or top_of(kind.__module__) in _VALUE_HOMES:
-        return kind.__name__ != "SimpleNamespace"
-    return False
+    return issubclass(kind, _PLAIN) or top_of(str(kind.__module__)) in _VALUE_HOMES

@@ -51,6 +51,7 @@ class Outline:
         self.defined = set(_defined(nodes)) - self.bindings.keys()
         self.actions = list(dict.fromkeys([*_actions(nodes), *_wiring_in_bodies(tree)]))
         """What it does as it is imported, and what its plugins' bodies add to an application."""
+        self.lists_subclasses = b"__subclasses__" in source
         self.last_leading_import = _last_leading_import(tree)
         self.starts = [text for statement in tree.body if (text := _lasting_call(statement))]
         """Its statements that leave something running, or installed, for the life of the process."""

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from inspect import getattr_static
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType, UnionType
 from typing import Any, NamedTuple
 
 from .fixed import namespace
@@ -62,24 +62,17 @@ class Registrations:
         waiting, self._unseen = self._unseen, []
         opened: set[int] = set()
         for use in sorted(waiting, key=lambda use: not _registers(use)):
-            if chain := objects_along(use.target):
-                self._look_at(use, chain, opened)
+            if chain := _objects_along(use.target):
+                with suppress(Exception):  # no oddity of a library's objects may fail the import
+                    self._look_at(use, chain, opened)
             else:
                 self._unseen.append(use)
 
     def compare(self, names: dict[str, Any]) -> None:
         """The module, whose globals are *names*, has run or has failed."""
-        for container, before, use, strict in self._watched.values():
-            stored = use.action.kind == "store"
-            for key, value in _entries(container).items():
-                previous = before.get(key, _ABSENT)
-                if previous is value or (use.action.attribute and key != use.action.attribute):
-                    continue
-                registered = self._holds_own((key, value), names) or (strict and previous is _ABSENT)
-                if registered:
-                    self.registry = use.target
-                if registered or stored:
-                    self._undo.append(partial(_restore, container, key, value, previous))
+        for watched in self._watched.values():
+            with suppress(Exception):
+                self._compare(watched, names)
         self._unseen, self._watched, self._made = [], {}, set()
 
     def undo(self) -> None:
@@ -87,19 +80,29 @@ class Registrations:
             with suppress(Exception):  # a rollback must go on, whatever a library's container makes of it
                 self._undo.pop()()
 
-    def _look_at(self, use: Use, chain: list[object], opened: set[int]) -> None:
+    def _compare(self, watched: _Watched, names: dict[str, Any]) -> None:
+        container, before, use, strict = watched
+        for key, value in _entries(container).items():
+            previous = before.get(key, _ABSENT)
+            if previous is value or (use.action.attribute and key != use.action.attribute):
+                continue
+            registered = self._holds_own((key, value), names) or (strict and previous is _ABSENT)
+            if registered:
+                self.registry = use.target
+            if registered or use.action.kind == "store":
+                self._undo.append(partial(_restore, container, key, value, previous))
+
+    def _look_at(self, use: Use, chain: list[Any], opened: set[int]) -> None:
         target = chain[-1]
         if use.action.kind == "store":
-            self._watch(
-                target if isinstance(target, dict | list | set | type) else namespace(target), use, strict=False
-            )
+            self._watch(target if is_a(target, dict | list | set | type) else namespace(target), use, strict=False)
             return
-        if use.action.kind == "call" and isinstance(target, type):
+        if use.action.kind == "call" and is_a(target, type):
             self._made.add(target)
-        near = [thing for thing in chain if not isinstance(thing, ModuleType)]
-        near += [helper for thing in near if isinstance(thing, type) for helper in _listed_classes(thing)]
+        near = [thing for thing in chain if not is_a(thing, ModuleType)]
+        near += [helper for thing in near if is_a(thing, type) for helper in _listed_classes(thing)]
         for thing in near:
-            if isinstance(thing, type):  # a registry may be made on first use, as an attribute
+            if is_a(thing, type):  # a registry may be made on first use, as an attribute
                 self._watch(thing, use, strict=False)
         for container in _containers((state for thing in near for state in _own_state(thing)), opened):
             self._watch(container, use, strict=_registers(use))
@@ -121,12 +124,17 @@ class Registrations:
         return depth > 0 and any(self._holds_own(part, names, depth - 1) for part in _parts(value))
 
 
-def objects_along(name: str) -> list[object]:
+def is_a(value: object, kinds: type | UnionType) -> bool:
+    """Unlike `isinstance`, it does not wake a lazy proxy, such as Django's `settings`."""
+    return issubclass(type(value), kinds)
+
+
+def _objects_along(name: str) -> list[object]:
     """The objects `a`, `a.b` and `a.b.c`, or none if the name leads nowhere yet. It runs no code of theirs."""
     top, *attributes = name.split(".")
     chain: list[object] = [sys.modules.get(top, _ABSENT)]
     for attribute in attributes:
-        if isinstance(chain[-1], dict) and not hasattr(dict, attribute):  # `handlers["x"].append`
+        if is_a(chain[-1], dict) and not hasattr(dict, attribute):  # `handlers["x"].append`
             break
         chain.append(getattr_static(chain[-1], attribute, _ABSENT))
     return [] if any(thing is _ABSENT for thing in chain) else chain
@@ -143,16 +151,16 @@ def _registers(use: Use) -> bool:
     return use.action.kind == "subclass" or bool(_REGISTERS.search(use.target.rpartition(".")[2]))
 
 
-def _own_state(thing: object) -> Iterator[object]:
+def _own_state(thing: Any) -> Iterator[object]:
     """The state that belongs to the object itself: for a function, the globals that it names."""
-    if isinstance(thing, MethodType):
+    if is_a(thing, MethodType):
         yield thing.__self__
-    if isinstance(thing, MethodType | classmethod | staticmethod):
+    if is_a(thing, MethodType | classmethod | staticmethod):
         thing = thing.__func__
-    if isinstance(thing, FunctionType):
+    if is_a(thing, FunctionType):
         yield from _values({name: thing.__globals__.get(name) for name in thing.__code__.co_names})
         yield from _parts(thing)
-    elif isinstance(thing, type):
+    elif is_a(thing, type):
         for base in thing.__mro__:
             yield from _values(vars(base))
     else:
@@ -162,12 +170,12 @@ def _own_state(thing: object) -> Iterator[object]:
 def _listed_classes(kind: type) -> list[type]:
     """The classes that an attribute lists, as `YAMLObject.yaml_loader` does those with which subclasses register."""
     lists = (value for value in _values(vars(kind)) if type(value) is list)
-    return [item for value in lists for item in _parts(value) if isinstance(item, type)]
+    return [item for value in lists for item in _parts(value) if is_a(item, type)]
 
 
-def _module_state(thing: object) -> Iterator[object]:
+def _module_state(thing: Any) -> Iterator[object]:
     """The globals of the modules that define it, its bases and its metaclass."""
-    kinds = (*thing.__mro__, type(thing)) if isinstance(thing, type) else (thing, *type(thing).__mro__)
+    kinds = (*thing.__mro__, type(thing)) if is_a(thing, type) else (thing, *type(thing).__mro__)
     for home in {_home(kind) for kind in kinds}:
         if top_of(home) not in sys.stdlib_module_names:
             yield from _values(namespace(sys.modules.get(home)))
@@ -194,7 +202,7 @@ def _values(attributes: Any) -> list[object]:
     return [value for name, value in list(attributes.items()) if not _CACHE.search(str(name))]
 
 
-def _parts(value: Any) -> list[object]:
+def _parts(value: Any) -> list[Any]:
     """What *value* holds directly, and strongly."""
     kind = type(value)
     if issubclass(kind, dict):

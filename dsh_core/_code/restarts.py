@@ -9,11 +9,12 @@ from collections.abc import Callable, Collection, Iterator
 from importlib.util import decode_source
 from types import FunctionType
 
+from .._model.plugin import Plugin
 from .fixed import VERSION, namespace
 from .importlib_bootstrap import exported
 from .imports import top_of
 from .neighbours import is_plain_value
-from .registries import Use
+from .registries import Use, is_a
 from .unit import Unit
 from .versions import owner
 
@@ -69,10 +70,10 @@ def _parts(unit: Unit) -> Iterator[object]:
     if unit.source:
         yield unit.module
     for name, value in list(namespace(unit.module).items()):
-        if isinstance(value, type | FunctionType):
+        if is_a(value, type | FunctionType):
             if value.__module__ == unit.module_name:
                 yield value
-        elif name in unit.outline.defined and (not is_plain_value(value) or type(value).__name__ == "Plugin"):
+        elif name in unit.outline.defined and (not is_plain_value(value) or is_a(value, Plugin)):
             yield value
 
 
@@ -84,7 +85,7 @@ def failed_for_a_second_import(error: BaseException, previous: Callable[[Unit], 
     for frame, number in traceback.walk_tb(error.__traceback__):
         unit = frame.f_globals.get(VERSION)
         if unit and (old := previous(unit)) and old.ready:
-            if _lines(unit)[number - 1] not in _lines(old):
+            if not set(_lines(unit)[number - 1 : number]) <= set(_lines(old)):
                 return None
             if frame.f_code.co_name == "<module>":
                 culprit = unit

@@ -9,7 +9,8 @@ import pytest
 
 from dsh_core import CompositionError
 from tests.reload.layouts import IN_THE_PROCESS, PROMETHEUS
-from tests.support.code import get, provider, rows, watched, write
+from tests.support.code import get, provider, rows, serving, watched, write
+from tests.support.parts import DSH
 
 FIRST = {"apples": "old", "pears": "old"}
 EDITED = {"apples": "new", "pears": "new"}
@@ -127,6 +128,30 @@ async def test_a_model_whose_base_is_in_a_seam_cannot_spoil_it(app, tmp_path):
         assert get(tree, "ask")() == FIRST
 
 
+async def test_a_template_that_flask_has_compiled_on_first_use_is_reloaded(app, tmp_path):
+    layout = IN_THE_PROCESS["Flask blueprints"]
+    async with app({**layout.files, **layout.saved(DELETED)}, shop="./shop/main.py") as tree:
+        assert get(tree, "ask")() == {"apples": "new"}
+        with tree.lease() as old:
+            write(tmp_path, {"shop/templates/page.html": "very {{ word }}"})
+            await tree.reload()
+            assert (old["ask"](), get(tree, "ask")()) == ({"apples": "new"}, {"apples": "very new"})
+
+
+async def test_looking_at_a_librarys_objects_wakes_no_lazy_proxy(app, site, tmp_path):
+    lazy = """
+        woken = []
+        class Lazy:
+            __class__ = property(woken.append)
+            def configure(self): ...
+        settings = Lazy()
+    """
+    write(site, {"kit_lib.py": lazy})
+    head = "import kit_lib\nkit_lib.settings.configure()"
+    async with app({"a.py": provider("a", "kit_lib.woken", head)}, a="./a.py:main") as tree:
+        assert len(get(tree, "a")) == 0
+
+
 HARMLESS = {
     "aiohttp": "from aiohttp import web\nroutes = web.RouteTableDef()\n@routes.get('/')\nasync def index(request): ...",
     "attrs": "import attrs\n@attrs.define\nclass Point:\n    x: int = attrs.field(default=1)",
@@ -169,3 +194,16 @@ async def test_registering_with_a_real_library_needs_a_new_process(app, tmp_path
         write(tmp_path, {"a.py": provider("a", 2, head)})
         with pytest.raises(CompositionError, match="cannot be imported twice"):
             await tree.reload()
+
+
+def test_under_dsh_watch_a_successor_takes_what_happens_to_module_level_metrics(tmp_path):
+    says = provider("says", "ctx.spawn(say, ctx['ask'])", "async def say(ask):\n    print('serves', ask(), flush=True)")
+    says = says.replace("provides=", "inject=['ask'], provides=")
+    write(tmp_path, {**PROMETHEUS.files, **PROMETHEUS.saved(FIRST), "says.py": says})
+    write(tmp_path, {"app.yml": rows(shop="./shop/main.py", says="./says.py")})
+    with serving([DSH, "--profile", "app.yml", "--watch"], cwd=tmp_path) as until:
+        assert str(FIRST) in until("serves {")
+        write(tmp_path, PROMETHEUS.saved(BROKEN, PROMETHEUS.mistake))
+        until("RuntimeError: a mistake")
+        write(tmp_path, PROMETHEUS.saved(DELETED))
+        assert str(DELETED) in until("serves {")

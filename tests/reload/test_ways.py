@@ -55,6 +55,10 @@ REGISTERING = {
         "class Base: ...\ndef names(): return [c.__name__ for c in Base.__subclasses__()]",
         "class NAME(shared.Base): ...",
     ),
+    "namespace": (
+        "import types\nstate = types.SimpleNamespace(found=[])\nnames = state.found.copy",
+        "shared.state.found.append('NAME')",
+    ),
     "constructor": (
         "class Flag:\n    every = []\n    def __init__(self, k): self.every.append(k)\nnames = Flag.every.copy",
         "shared.Flag('NAME')",
@@ -321,7 +325,9 @@ async def test_a_file_read_while_loading_is_code_and_one_that_the_plugin_writes_
 
 async def test_a_body_that_adds_routes_to_a_neighbours_app_gets_a_fresh_one(app, tmp_path):
     def source(name):
-        return provider("a", "app.view_functions", "from web import app") + f"    @app.get('/')\n    def {name}(): ...\n"
+        return (
+            provider("a", "app.view_functions", "from web import app") + f"    @app.get('/')\n    def {name}(): ...\n"
+        )
 
     async with app({"web.py": "import flask\napp = flask.Flask(__name__)", "a.py": source("one")}, a="./a.py") as tree:
         before = get(tree, "a")
@@ -340,7 +346,11 @@ async def test_mending_a_library_that_never_imported_is_noticed(site, tmp_path):
 
 
 async def test_removing_an_old_release_with_its_seam_asks_for_nothing(app, tmp_path):
-    files = {f"v{n}/{name}": text for n in (1, 2) for name, text in (("seam.py", ""), ("a.py", provider("a", n, "import seam")))}
+    files = {
+        f"v{n}/{name}": text
+        for n in (1, 2)
+        for name, text in (("seam.py", ""), ("a.py", provider("a", n, "import seam")))
+    }
     async with app(files, a="./v1/a.py") as tree:
         write(tmp_path, {"app.yml": rows(a="./v2/a.py")})
         await tree.reload()
