@@ -62,7 +62,8 @@ class Bench:
         """Start a plugin, or a name as YAML would give it. Returns the row's id."""
         if isinstance(plugin, str) and plugin.startswith("."):
             id, plugin = id or plugin, str(self._folder / plugin)
-        id = id or (plugin if isinstance(plugin, str) else as_plugin(plugin).name) or f"row-{len(self.tree.rows())}"
+        name = plugin if isinstance(plugin, str) else as_plugin(plugin).name
+        id = id or name or f"row-{len(self.tree.rows())}"
         async with self.tree.edit() as edit:
             edit.add(id, plugin, config=config)
         return id

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from inspect import iscoroutine
 from itertools import count
 from math import inf
 from pathlib import Path
 from socket import socket
-from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, TypeVarTuple, overload
 
 from .._model.errors import ContextError, ServiceError, suggest
 from .._model.flag import Flag
@@ -37,8 +36,7 @@ Args = TypeVarTuple("Args")
 _serial = count()
 
 
-@dataclass(frozen=True, slots=True)
-class Facilities:
+class Facilities(NamedTuple):
     """The parts of a tree that its contexts hand work to."""
 
     publisher: Publisher

@@ -7,8 +7,9 @@ from typing import Any, TypeVar, overload
 
 from .._model.errors import ContextError, ServiceError, suggest
 from .._model.keys import Point, Service
+from .._plan.graph import Place
 from .events import Dispatcher, Listener
-from .snapshot import EMPTY, Snapshot
+from .snapshot import EMPTY, Offer, Snapshot
 
 T = TypeVar("T")
 _ENDED = Snapshot()
@@ -97,14 +98,10 @@ class _Filtered(Dispatcher):
         self._audience = audience
 
     def _listeners(self, event: Any) -> Sequence[Listener]:
-        audience, slots = self._audience, self._gen._slots
-        return [
-            offer.value
-            for place, offer in self._gen._live().events.get(event, EMPTY).ordered
-            if offer.everywhere
-            or (
-                place.slots.get(audience) == slots.get(audience)
-                if isinstance(audience, str)
-                else audience(offer.context)
-            )
-        ]
+        offers = self._gen._live().events.get(event, EMPTY).ordered
+        return [offer.value for place, offer in offers if offer.everywhere or self._reaches(place, offer)]
+
+    def _reaches(self, place: Place, offer: Offer) -> bool:
+        if isinstance(self._audience, str):
+            return place.slots.get(self._audience) == self._gen._slots.get(self._audience)
+        return self._audience(offer.context)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from socket import socket
+from typing import NamedTuple
 
 from .._model.errors import Problem
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Control:
+class Control(NamedTuple):
     """The launcher's handle on its tree. None of this waits for a transaction."""
 
     sources: Callable[[], frozenset[Path]]

@@ -55,12 +55,11 @@ def draining(instance: Instance, holders: Iterable[str]) -> RowInfo:
 
 def _info(node: Node[Instance], providers: Iterable[str], holders: Iterable[str] = ()) -> RowInfo:
     row, plugin, instance = node.row, node.plugin, node.instance
-    idle = "disabled" if not node.place.enabled else "group" if row.group else "pending"
     return RowInfo(
         row.id,
         row.name,
         row.parent,
-        instance.state if instance else idle,
+        _state(node),
         row.where(),
         plugin.provides if plugin else (),
         (plugin.inject if plugin else ()) + row.inject,
@@ -75,6 +74,14 @@ def _info(node: Node[Instance], providers: Iterable[str], holders: Iterable[str]
         row.group,
         contributions=_contributions(instance) if instance else {},
     )
+
+
+def _state(node: Node[Instance]) -> str:
+    if node.instance:
+        return node.instance.state
+    if not node.place.enabled:
+        return "disabled"
+    return "group" if node.row.group else "pending"
 
 
 def _contributions(instance: Instance) -> dict[str, tuple[str, ...]]:

@@ -13,7 +13,7 @@ from .._model.flag import Flag
 from .loops import Loop, in_plugin, is_cancellation
 
 UNWIND = 0.5
-"""The seconds that code gets to unwind once it has been cancelled for passing a time limit."""
+"""The seconds that clean-up gets to unwind once it has been cancelled for passing its time limit."""
 _HONEST_CANCELLATIONS = 10
 """Each `await` in a `finally` is cancelled again, so code that is on its way out sees several."""
 
@@ -49,15 +49,15 @@ class Job:
         if self._scope:
             self._scope.cancel()
 
-    async def wait(self, seconds: float) -> bool:
-        """Whether it ends within *seconds*. If it does not, or the caller is cancelled, it is stopped."""
+    async def wait(self, seconds: float, unwind: float = UNWIND) -> bool:
+        """Whether it ends within *seconds*. If not, or if the caller is cancelled, it has *unwind* seconds to stop."""
         try:
             with anyio.move_on_after(seconds):
                 await self.done.wait()
             return bool(self.done)
         finally:
             if not self.done:
-                await self.stop(min(seconds, UNWIND))
+                await self.stop(unwind)
 
     async def stop(self, seconds: float) -> bool:
         """Cancel it, and say whether it ended within *seconds*. Either way it is `done` on return."""

@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 
 from .._model.flag import Flag
-from .job import UNWIND, Job
+from .job import Job
 from .supervisor import Supervisor
 
 
@@ -41,7 +41,7 @@ class Resource:
         """Leave it, or give up on opening it. Raises whatever that raised, or `TimeoutError`."""
         self.released.set()
         if not self._opened:
-            await self._job.stop(min(self._limit, UNWIND))
+            await self._job.stop(self._limit)
         elif not await self._job.wait(self._limit):
             raise TimeoutError(f"it took over {self._limit:g} s, and was cancelled")
         if self._job.error:

@@ -35,6 +35,11 @@ class Offer:
     check: Callable[[Any], object] | None = None
     """That of the `Point` through which it was made, and which it has passed."""
 
+    @property
+    def identity(self) -> object:
+        """What no other offer in its registry may have. Listeners never clash."""
+        return self if self.key is None else self.key
+
 
 class BadContribution(CompositionError):
     def __init__(self, offer: Offer, cause: str) -> None:
@@ -76,7 +81,8 @@ class Registry:
     @cached_property
     def ordered(self) -> list[tuple[Place, Offer]]:
         items = sorted(self.offers.values(), key=lambda item: (item[0].order, item[1].serial))
-        return [i for i in reversed(items) if i[1].prepend] + [i for i in items if not i[1].prepend]
+        first = [(place, offer) for place, offer in reversed(items) if offer.prepend]
+        return first + [(place, offer) for place, offer in items if not offer.prepend]
 
     @cached_property
     def values(self) -> tuple[Any, ...]:
@@ -110,7 +116,7 @@ class Draft:
             del self.snapshot.services[place.slot(name)]
         for offer in offers:
             table, slot = self._table(place, offer)
-            del table[slot].offers[offer if offer.key is None else offer.key]
+            del table[slot].offers[offer.identity]
             if not table[slot].offers:
                 del table[slot]
 
@@ -121,7 +127,7 @@ class Draft:
             table, slot = self._table(place, offer)
             if offer.key is not None:
                 table[slot].vet(offer)
-            _, first = table[slot].offers.setdefault(offer if offer.key is None else offer.key, (place, offer))
+            _, first = table[slot].offers.setdefault(offer.identity, (place, offer))
             if first is not offer:
                 row, other = offer.instance.row, first.instance.row
                 at = f" ({other.where()})" if other.where() else ""

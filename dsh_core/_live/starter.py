@@ -51,7 +51,7 @@ class Starter:
     async def _finish(self, instance: Instance, rest: Awaitable[object]) -> bool:
         job = self._body = Job(self.supervisor.loop, lambda: rest)
         try:
-            in_time = await job.wait(self.supervisor.start_timeout)
+            in_time = await job.wait(self.supervisor.start_timeout, unwind=self.supervisor.stop_timeout)
         finally:
             self._body = None
         if job.error:

@@ -33,10 +33,14 @@ def mask(text: str, *, secrets: Iterable[str] = ()) -> str:
         for spelling in (secret, repr(secret)[1:-1]):
             text = text.replace(spelling, MASK)
     # YAML reads {apiKey:VALUE}, with no space, as one key, which an error then quotes.
-    glued = r"(?<![\w/-])([A-Za-z][\w-]{0,63}):(?!//)([\w.~+/=-]{5,}[\w=])"
-    text = re.sub(glued, lambda found: f"{found[1]}:{MASK}" if is_secret_name(found[1]) else found[0], text)
-    query = r"([?&][\w-]{1,64}=)[^\s&;'\"]+"
-    return mask_forms(re.sub(query, lambda found: found[1] + MASK if is_secret_name(found[1]) else found[0], text))
+    text = re.sub(r"(?<![\w/-])([A-Za-z][\w-]{0,63}:)(?!//)[\w.~+/=-]{5,}[\w=]", masked_pair, text)
+    text = re.sub(r"([?&][\w-]{1,64}=)[^\s&;'\"]+", masked_pair, text)  # a URL's query
+    return mask_forms(text)
+
+
+def masked_pair(found: re.Match[str]) -> str:
+    """For `re.sub`, where the first group is a name and the rest of the match its value."""
+    return found[1] + MASK if is_secret_name(found[1]) else found[0]
 
 
 def mask_forms(text: str) -> str:

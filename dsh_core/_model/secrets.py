@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, get_args
 
-from .masking import MASK, could_be_secret, is_secret_name, mask_forms, words
+from .masking import MASK, could_be_secret, is_secret_name, mask_forms, masked_pair, words
 from .plugin import Plugin
 from .row import KeyPath, Row
 
@@ -83,16 +83,15 @@ def _secret_option(word: object) -> bool:
 
 def _scrubbed(text: str) -> str:
     """Text without the secrets in its URLs, options and headers."""
-    text = mask_forms(text)
-    pair = r"""(?<![\w-])([\w-]{1,64}=|--[\w-]{1,64} (?!-))("[^"]*"|'[^']*'|[^\s&;]+)"""
-    return re.sub(pair, lambda found: found[1] + (MASK if is_secret_name(found[1]) else _inner(found[2])), text)
 
+    def option(found: re.Match[str]) -> str:
+        name, value = found.groups()
+        if is_secret_name(name):
+            return name + MASK
+        return name + re.sub(r"([\w-]{1,64}=)[^\s&;]+", masked_pair, value)  # it may be a URL with a query
 
-def _inner(text: str) -> str:
-    """The value of a harmless option may be a URL with a query of its own."""
-    return re.sub(
-        r"([\w-]{1,64}=)[^\s&;]+", lambda found: found[1] + MASK if is_secret_name(found[1]) else found[0], text
-    )
+    name_and_value = r"""(?<![\w-])([\w-]{1,64}=|--[\w-]{1,64} (?!-))("[^"]*"|'[^']*'|[^\s&;]+)"""
+    return re.sub(name_and_value, option, mask_forms(text))
 
 
 def _declared(annotation: Any, seen: set[type]) -> Iterator[str]:

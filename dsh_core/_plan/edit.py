@@ -90,7 +90,8 @@ class Edit:
     def _add(self, id: str, values: dict[str, Any], parent: str | None, index: int | None) -> None:
         if self._find(id):
             _refuse(f"There is already a row {id!r}. Update it, or choose another id.")
-        if (group := "name" not in values) and values.get("config") is not None:
+        group = "name" not in values
+        if group and values.get("config") is not None:
             _refuse(f"{id!r} has a config and no plugin. Give it a plugin, or no config to make a group.")
         position = self._position(id, parent, index)
         self._changes[id] = self._new[id] = Row(id, group=group, parent=parent, position=position, **values)
@@ -102,7 +103,8 @@ class Edit:
         stack = [self._row(id)]
         while stack:
             row = stack.pop()
-            stack += self._members(row.id) if row.group else []
+            if row.group:
+                stack += self._members(row.id)
             self._changes[row.id] = self._new[row.id] = None
 
     def _commit(self, from_files: Container[str]) -> None:
@@ -118,14 +120,19 @@ class Edit:
             _refuse(f"{id!r} is a group, which has no plugin or config. Update a row inside it.")
         row = self._changes[id] = _changed(old, values)
         before = self._new.get(id, self._overrides.get(id))
-        self._new[id] = row if isinstance(before, Row) else {**(before or {}), **values}
+        if isinstance(before, Row):  # it was added in code, so the override is the whole row
+            self._new[id] = row
+        else:
+            self._new[id] = {**(before or {}), **values}
 
     def _find(self, id: str) -> Row | None:
         node = self._graph.nodes.get(id)
         return self._changes.get(id, node.row if node and not node.owner else None)
 
     def _row(self, id: str) -> Row:
-        return self._find(id) or _refuse(f"There is no row {id!r}.{suggest(id, self._graph.nodes)}")
+        if row := self._find(id):
+            return row
+        _refuse(f"There is no row {id!r}.{suggest(id, self._graph.nodes)}")
 
     def _members(self, parent: str | None) -> list[Row]:
         rows = map(self._find, dict.fromkeys([*self._graph.members.of(parent), *self._changes]))
@@ -134,20 +141,29 @@ class Edit:
     def _position(self, id: str, parent: str | None, index: int | None) -> tuple[float, ...]:
         if parent is not None and not self._row(parent).group:
             _refuse(f"{parent!r} is not a group, so {id!r} cannot go inside it.")
-        if index is not None:
-            taken = sorted(row.position for row in self._members(parent) if row.id != id)
-            before, after = taken[:index], taken[index:]
-            if after and not before:
-                return (after[0][0] - 1,)
-            if after:
-                low, high = before[-1], after[0]
-                return (*low, high[len(low)] - 1 if high[: len(low)] == low and high != low else 0)
-        return (next(_last),)
+        if index is None:
+            return (next(_last),)
+        taken = sorted(row.position for row in self._members(parent) if row.id != id)
+        before, after = taken[:index], taken[index:]
+        if not after:
+            return (next(_last),)
+        if not before:
+            return (after[0][0] - 1,)
+        return _between(before[-1], after[0])
+
+
+def _between(low: tuple[float, ...], high: tuple[float, ...]) -> tuple[float, ...]:
+    """Positions sort as words do, so a longer one always fits, and no sibling has to be renumbered."""
+    high_extends_low = len(high) > len(low) and high[: len(low)] == low
+    if high_extends_low:
+        return (*low, high[len(low)] - 1)
+    return (*low, 0)
 
 
 def _values(plugin: object, fields: Fields) -> dict[str, Any]:
     values: dict[str, Any] = copied(dict(fields))
-    for name in values.keys() - Fields.__annotations__.keys():
+    if unknown := values.keys() - Fields.__annotations__.keys():
+        name = min(unknown)
         raise TypeError(f"A row has no field {name!r}.{suggest(name, Fields.__annotations__)}")
     if "inject" in values:
         values["inject"] = names(values["inject"])

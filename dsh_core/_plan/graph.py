@@ -82,9 +82,12 @@ class Node(Generic[InstanceT]):
         for keys, injected in ((plugin.inject + row.inject, True), (plugin.uses, False)):
             for key in keys:
                 name = key.removesuffix("?")
-                needs.append(Need(name, place.slot(name), name == key, injected))
+                needs.append(Need(name, place.slot(name), required=name == key, injected=injected))
         provides = tuple(map(place.slot, plugin.provides)) if place.slots else plugin.provides
         return cls(row, place, plugin, owner, instance, provides, tuple(needs))
+
+    def wanted_slots(self) -> list[str]:
+        return [need.slot for need in self.needs]
 
     def running(self, instance: InstanceT | None) -> Node[InstanceT]:
         return Node(self.row, self.place, self.plugin, self.owner, instance, self.provides, self.needs)
@@ -124,9 +127,9 @@ class Graph(Generic[InstanceT]):
         elif old:
             del self.nodes[id]
         if old and node and old.row is node.row and old.needs is node.needs and old.provides is node.provides:
-            return
+            return  # only its instance has changed
         self.providers.move(id, old.provides if old else (), node.provides if node else ())
-        self.wanters.move(id, [n.slot for n in old.needs] if old else [], [n.slot for n in node.needs] if node else [])
+        self.wanters.move(id, old.wanted_slots() if old else [], node.wanted_slots() if node else [])
         self.members.move(id, (old.row.parent,) if old else (), (node.row.parent,) if node else ())
 
     def provider(self, node: Node[InstanceT], slot: str) -> Node[InstanceT] | None:

@@ -11,7 +11,7 @@ from .._model.keys import MAIN
 from .._model.plugin import Plugin
 from .._model.row import Row
 from .config import same, validate
-from .graph import ROOT, Graph, InstanceT, Need, Node
+from .graph import ROOT, Graph, InstanceT, Need, Node, Place
 
 Changes = Mapping[str, Row | None]
 """The new row for each id, or `None` to remove it."""
@@ -79,6 +79,7 @@ class Plan(Generic[InstanceT]):
         return bound
 
     def _depth(self, row: Row, changes: Changes) -> int:
+        """How deep *row* will lie, so that each group is placed before what is in it."""
         path = {row.id}
         while row.parent is not None:
             node = self.graph.nodes.get(row.parent)
@@ -86,7 +87,8 @@ class Plan(Generic[InstanceT]):
             if parent is None or parent.id in path:
                 cause = "is inside itself" if parent else f"is in the group {row.parent!r}, which is gone"
                 raise CompositionError([Problem(f"{row.id!r} {cause}. Move it.", row.where(), row.id)])
-            path.add((row := parent).id)
+            row = parent
+            path.add(row.id)
         return len(path)
 
     def _place(self, row: Row) -> list[Row]:
@@ -98,18 +100,26 @@ class Plan(Generic[InstanceT]):
             return []  # a nested plugin whose owner this plan has just stopped
         place = (parent.place if parent else ROOT).inside(row)
         plugin = self._plugin(row, old) if place.enabled and not row.group else None
-        if old and old.instance and not (
-            plugin is old.plugin
-            and row.inject == old.row.inject
-            and same(row.config, old.row.config)
-            and same(place.intercept, old.place.intercept)
-            and not (self._retry and old.instance.state == "failed")
-        ):  # fmt: skip
+        if old and self._must_restart(old, row, place, plugin):
             self._stop(row.id)
         instance = nodes[row.id].instance if old else None
         self._put(row.id, Node.of(row, place, plugin, parent.instance if parent else None, instance))
         moved = old and old.place != place
-        return [nodes[id].row for id in self.graph.members.of(row.id)] if moved or self._retry else []
+        if moved or self._retry:
+            return [nodes[id].row for id in self.graph.members.of(row.id)]
+        return []
+
+    def _must_restart(self, old: Node[InstanceT], row: Row, place: Place, plugin: Plugin | None) -> bool:
+        if not old.instance:
+            return False
+        if self._retry and old.instance.state == "failed":
+            return True
+        return not (
+            plugin is old.plugin
+            and row.inject == old.row.inject
+            and same(row.config, old.row.config)
+            and same(place.intercept, old.place.intercept)
+        )
 
     def _plugin(self, row: Row, old: Node[InstanceT] | None) -> Plugin | None:
         try:

@@ -159,6 +159,25 @@ async def test_a_bare_except_neither_spins_nor_keeps_the_tree_from_closing(place
     assert log == ["+first", "-first"] and 0 < len(rounds) < 40
 
 
+async def test_a_body_that_is_cancelled_has_time_to_clean_up():
+    log = []
+
+    @plugin
+    async def body(ctx):
+        try:
+            caller.cancel()
+            await anyio.sleep_forever()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await anyio.sleep(0.7)
+            log.append("cleaned up")
+
+    async with tree_of() as tree:
+        with anyio.CancelScope() as caller:
+            await add(tree, a=body)
+        assert (log, states(tree)) == (["cleaned up"], {})
+
+
 @only_asyncio
 async def test_a_task_that_waits_for_a_stuck_thread_is_given_up(anyio_backend):
     stuck = threading.Event()
