@@ -60,7 +60,7 @@ async def session_from(ctx: Context, args: argparse.Namespace) -> str | None:
     if args.resume:
         return (await Sessions(store).require(args.resume, Path.cwd())).id
     for info in await store.list(Path.cwd()):
-        if not info.parent:
+        if info.title and not info.parent:  # one with no title has had no message
             return info.id
     raise SessionError(f"There is no session to continue in {Path.cwd()}. Leave out --continue to begin one.")
 

@@ -27,6 +27,7 @@ from .binding import Binding
 from .feed import Feed
 from .questions import HeldQuestions
 from .seam import (
+    COMMAND_MISSING,
     GO_ON,
     Chooser,
     Command,
@@ -323,7 +324,11 @@ class LiveConversation:
     async def _command_in(self, message: Message, submission: Submission, known_only: bool) -> Command | None:
         if not (named := catalog.split(_first_text(message))):
             return None
-        if command := (await self.commands()).get(named[0]):
+        if not (command := (await self.commands()).get(named[0])):
+            with self._ctx.lease() as gen:
+                await gen.serial(COMMAND_MISSING, gen, self.options.cwd, named[0])
+            command = (await self.commands()).get(named[0])
+        if command:
             submission.command = named[0]
         elif known_only:
             self.notify(UserMessage(message.text))

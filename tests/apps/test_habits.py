@@ -52,6 +52,7 @@ def test_headless_continues_the_newest_session_with_its_model_and_rights(headles
     headless("--model", "mock/other", "--sandbox", "read-only", "--role", "pirate", "--ticket", "T-17", "First")
     assert "pirate" in model.requests[0].system and "T-17" in model.requests[0].system
 
+    headless("/skills")
     assert headless("-c", "Second")[:2] == (0, "Two.\n")
     assert model.requests[-1].texts("assistant") == ["One."] and model.requests[-1].body["model"] == "other"
     assert not (work / "a.txt").exists()

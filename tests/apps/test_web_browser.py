@@ -293,3 +293,35 @@ def test_with_no_agent_the_page_is_the_inspector_in_either_theme_and_at_any_widt
 
         page.set_viewport_size({"width": 360, "height": 700})
         assert page.evaluate("[document.body, inspector].every((box) => box.scrollWidth <= innerWidth)")
+
+
+def test_commands_menus_live_output_and_a_reason_for_a_denial(page, visit, model, work):
+    command = call("bash", command="echo plum > a.txt; echo ear''ly; until [ -e go ]; do sleep 0.05; done; rm go")
+    model.will("Hello.", call("write", file_path="no.txt", content=""), command, "Written.")
+    visit()
+    log = page.get_by_role("log")
+    send(page, "/help")
+    expect(log.get_by_role("cell", name="/diff [last | TURN]")).to_be_visible()
+    send(page, "First")
+    expect(log).to_contain_text("Hello.")
+    expect(button(page, "Stop")).to_be_hidden()
+    send(page, "Write")
+    page.get_by_label("Reason for denying").fill("Use bash.")
+    button(page, "Deny").click()
+    expect(page.locator("#turn")).to_contain_text(re.compile(r"early.*\d+s", re.DOTALL))
+    (work / "go").touch()
+    expect(log).to_contain_text("Written.")
+    expect(page.locator(".status").first).to_have_text("denied")
+    assert "Use bash." in model.requests[-1].results[0]
+
+    send(page, "/rewind")
+    button(page, "[changed files] Write").click()
+    button(page, "The conversation and the files (both)").click()
+    expect(log).to_contain_text("Restored a.txt")
+    expect(page.get_by_label("Message")).to_have_value("Write")
+    page.reload()
+    expect(log).to_contain_text("Hello.")
+    expect(log).not_to_contain_text("Written.")
+    send(page, "/new")
+    expect(log).not_to_contain_text("Hello.")
+    assert "session=" not in page.url

@@ -259,7 +259,7 @@ def test_sessions_share_one_process_and_an_evicted_one_resumes(pi, model, home):
 
     rpc.ask("clone")
     rpc.run("Three.")
-    assert rpc.notices == ["This conversation is new to dsh, which sees it from here on."]
+    assert (model.requests[-1].texts("assistant"), rpc.notices) == (["Noted.", "From the terminal.", "Back."], [])
 
 
 FAKE = """#!/bin/sh

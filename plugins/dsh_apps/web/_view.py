@@ -41,6 +41,7 @@ class View:
         frame = page.news(session=(conversation.id or "", page.state["visit"], self._version))
         if frame:
             page.state["sent"] = 0
+        frame |= page.news(model=conversation.options.model or state.model)
         deadline, fresh = monotonic() + RENDER_SECONDS, list[Frame]()
         for item in self._items[page.state["sent"] :]:
             fresh += [item] if isinstance(item, dict) else _frames.of_item(item)
@@ -55,7 +56,6 @@ class View:
             turn=turn if conversation.busy else None,
             output=[{"id": id, "text": text} for id, text in state.output.items()],
             spent={"usage": state.usage.to_json(), "context": state.context, "window": state.window},
-            model=conversation.options.model or state.model,
         )
         more = {"items": fresh, "signals": page.state.pop("signals", [])}
         return frame | {name: value for name, value in more.items() if value}

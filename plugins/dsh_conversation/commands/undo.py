@@ -21,28 +21,31 @@ _FILES_STAY = "The conversation was rewound, but the files were not: they keep t
 
 @dataclass(slots=True)
 class _Turn:
-    number: int
+    """A message's turn, with those that followed it unprompted, as after the end of a job."""
+
+    numbers: set[int]
     follows: int
-    prompt: Message | None = None
+    prompt: Message
     completed: bool = False
 
     @property
     def text(self) -> str:
-        blocks = self.prompt.content if self.prompt else ()
-        return next((block.text for block in blocks if isinstance(block, Text)), "")
+        return next((block.text for block in self.prompt.content if isinstance(block, Text)), "")
 
 
 def _turns(session: Session) -> list[_Turn]:
     """The turns that led here, newest first."""
     turns: list[_Turn] = []
+    previous = number = 0
     for event in unrewound(session.events):
         if event.type == Events.TURN_START:
-            turns.append(_Turn(event.data["turn"], turns[-1].number if turns else 0))
+            previous, number = number, event.data["turn"]
+        elif event.type == Events.USER_MESSAGE and not (turns and number in turns[-1].numbers):
+            if (message := Message.from_json(event.data)).kind == "user":
+                turns.append(_Turn({number}, previous, message))
         elif turns and event.type == Events.TURN_END:
+            turns[-1].numbers.add(number)
             turns[-1].completed = event.data["reason"]["kind"] == "completed"
-        elif turns and event.type == Events.USER_MESSAGE and not turns[-1].prompt:
-            message = Message.from_json(event.data)
-            turns[-1].prompt = message if message.kind == "user" else None
     return turns[::-1]
 
 
@@ -76,7 +79,7 @@ async def _rewind(chat: Chat, gen: Generation, argument: str) -> None:
     changed = set(checkpoints.turns(session)) if (checkpoints := gen.get(CHECKPOINTS)) else set()
     if not (count := await _how_many(chat, turns, changed, [w for w in words if w not in (*_WHAT, "force")])):
         return
-    earliest, has_files = turns[count - 1], any(turn.number in changed for turn in turns[:count])
+    earliest, has_files = turns[count - 1], any(turn.numbers & changed for turn in turns[:count])
     if not (what := next((word for word in words if word in _WHAT), None) or await _what(chat, has_files)):
         return
     restore = _checkpoints(gen).restore if what != "conversation" else None
@@ -95,7 +98,7 @@ async def _rewind(chat: Chat, gen: Generation, argument: str) -> None:
 async def _how_many(chat: Chat, turns: Sequence[_Turn], changed: set[int], words: Sequence[str]) -> int:
     """0 if the user backs out."""
     if not words:
-        labels = [f"[changed files] {turn.text}" if turn.number in changed else turn.text for turn in turns]
+        labels = [f"[changed files] {turn.text}" if turn.numbers & changed else turn.text for turn in turns]
         index = await chat.choose("Go back to before which message?", labels)
         return 0 if index is None else index + 1
     if len(words) > 1 or words[0] not in map(str, range(1, len(turns) + 1)):
@@ -133,10 +136,9 @@ async def _retry(chat: Chat, gen: Generation, argument: str) -> Prompt:
         raise CommandError("There is no turn to try again.")
     if not turns[0].completed:  # its work so far is kept
         return GO_ON
-    if not (last := next((turn for turn in turns if turn.prompt), None)) or not last.prompt:
-        raise CommandError("There is no message to send again.")
+    last = turns[0]
     await conversation.rewind(last.follows)
-    if (checkpoints := gen.get(CHECKPOINTS)) and any(turn >= last.number for turn in checkpoints.turns(session)):
+    if (checkpoints := gen.get(CHECKPOINTS)) and last.numbers.intersection(checkpoints.turns(session)):
         notify(session, _FILES_STAY, source="rewind")
     return last.prompt.content
 

@@ -1,6 +1,6 @@
 """The conversation seam: what front ends drive, and where plugins add to all of them."""
 
-from .commands import COMMAND_SOURCES, COMMANDS, Chat, Command, CommandError, CommandSource
+from .commands import COMMAND_MISSING, COMMAND_SOURCES, COMMANDS, Chat, Command, CommandError, CommandSource
 from .items import (
     RENDERERS,
     AddedContext,
@@ -32,6 +32,7 @@ from .service import (
 
 __all__ = [
     "COMMANDS",
+    "COMMAND_MISSING",
     "COMMAND_SOURCES",
     "CONVERSATIONS",
     "GO_ON",

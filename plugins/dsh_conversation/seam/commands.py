@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from dsh_agent.seam import Agent, Options, Prompt
-from dsh_core import Generation, Point
+from dsh_core import Event, Generation, Point
 
 
 class CommandError(Exception):
@@ -70,3 +70,5 @@ def _check_command(command: object) -> None:
 COMMANDS = Point[Command]("apps/commands", check=_check_command)
 COMMAND_SOURCES = Point[CommandSource]("conversation/command-sources", check=callable)
 """For commands that are known only at run time. A name in `COMMANDS` wins, then the earlier source, then a skill."""
+COMMAND_MISSING = Event[Generation, Path, str]("conversation/command-missing")
+"""Serial, when a typed name is no command. A listener may make it one, as by starting a server, for a second look."""
