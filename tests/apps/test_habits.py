@@ -1,6 +1,7 @@
 """Flags, keys and methods of daily work, each in the front end that has it."""
 
 import json
+import re
 import signal
 import subprocess
 from subprocess import DEVNULL, PIPE
@@ -10,7 +11,7 @@ import pytest
 from tests.support import front_ends
 from tests.support.harness import model, work
 from tests.support.model_server import Gate, Say, call
-from tests.support.parts import DSH
+from tests.support.parts import DSH, ROOT
 from tests.support.terminal import CTRL_D, chat
 
 __all__ = ["chat", "model", "work"]
@@ -94,6 +95,16 @@ def test_a_composition_that_lists_its_own_rows_needs_no_conversation_row(model, 
     model.will("Fine.")
     patch = model.patch(tmp_path, {"id": "base-conversation", "disabled": True})
     assert subprocess.check_output([DSH, "headless", "--patch", patch, "Go"], stdin=DEVNULL) == b"Fine.\n"
+
+
+def test_the_manuals_front_end_runs(model, work, tmp_path):
+    page = (ROOT / "docs/conversation.md").read_text()
+    (work / "lines.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    (work / "lines.yml").write_text(re.search(r"put `(.*?)` in `lines.yml`", page)[1])
+    model.will("Hello.")
+    command = [DSH, "--profile", "lines.yml", "--patch", model.patch(tmp_path), "Say hello", "/context"]
+    out = subprocess.check_output(command, text=True)
+    assert out.startswith("Hello.\n") and "Estimated tokens" in out
 
 
 def test_the_chat_shows_live_output_expands_results_and_stops_on_escape(chat, model, mine):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from dsh_agent.seam import Role
 from dsh_conversation.seam import STATUS, Conversation
 from dsh_core import Generation
 from dsh_llm.seam import DEFAULT_MODEL, ROUTES
@@ -17,7 +18,7 @@ async def status_items(conversation: Conversation, gen: Generation) -> list[str]
     options, cost = conversation.options, conversation.state.usage.cost
     parts = ["no model"]
     with suppress(Exception):
-        choice = await gen[DEFAULT_MODEL].choose(gen, options.model)
+        choice = await gen[DEFAULT_MODEL].choose(gen, options.model or Role.of(gen, options).model)
         parts = [f"{choice.provider}/{choice.model}"]
         sizes = dict(await conversation.context())
         window = sizes.pop("window", 0) or gen.contributions(ROUTES)[choice.provider].model(choice.model).context_window

@@ -12,6 +12,7 @@ from pathlib import Path
 import anyio
 from prompt_toolkit.history import InMemoryHistory
 
+from dsh_agent.seam import Role
 from dsh_conversation.seam import GO_ON, AgentUpdate, Conversation, Signal, Update
 from dsh_core import Context, Handover, Report, home
 from dsh_llm.seam import DEFAULT_MODEL, LlmError
@@ -128,9 +129,10 @@ class TerminalChat:
 
     async def _check_model(self) -> None:
         """With no model, say at once how to set one."""
+        options = self._conversation.options
         with self._ctx.lease() as gen:
             try:
-                await gen[DEFAULT_MODEL].choose(gen, self._conversation.options.model)
+                await gen[DEFAULT_MODEL].choose(gen, options.model or Role.of(gen, options).model)
             except LlmError as error:
                 self._transcript.failure(error.code, str(error))
 
