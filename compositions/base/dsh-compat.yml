@@ -16,12 +16,14 @@
       bash-sandbox: bash-sandbox
       compaction-basic: compaction-basic
       credentials-local: credentials
+      goal: goal
       hooks-claude-code: hooks-claude-code
       llm-deepseek-api-key: llm-deepseek
       llm-pi-ai: llm-providers
       mcp-client: mcp-client
       permission-presets: permission-presets
       plan-mode: plan-mode
+      ptc-runtime: ptc-runtime
       repeat-tool-reminder: repeat-tool-reminder
       sandbox-local: sandbox-local
       sandbox-policy: sandbox-policy
@@ -32,15 +34,18 @@
       tool-bash-persistent: tool-bash-persistent
       tool-fs: tool-fs
       tool-fs-search: tool-fs-search
+      tool-goal: tool-goal
       tool-jobs: tool-jobs
       tool-skill: tool-skill
       tool-subagent: tool-subagent
       tool-terminal: tool-terminal
       tool-todo: tool-todo
       tool-web: tool-web
+      tool-workflow: tool-workflow
       tool-working-directory: tool-working-directory
       user-approval: user-approval
       web-search-deepseek: web-search-deepseek
+      workflow-ptc: workflow-ptc
 
     switches:
       fs-sandbox: tool-fs
@@ -64,13 +69,14 @@
       deepseek-account, deepseek-llm-api-extensions, desktop-product-telemetry, llm-deepseek-account,
       product-analytics, session-log-*, session-telemetry-otel, web-deepseek-api,
       # Tools and agent features
-      command-goal, goal*, image-offload, persistent-*, ptc-runtime, pty, pwsh-sandbox,
+      image-offload, persistent-*, pty, pwsh-sandbox,
       schedule, session-title-llm, skill-office, subagent-fork-in-process, subagent-model-selection-settings,
-      terminal*, time-context, tool-cordis, tool-goal, tool-plugin-manager, tool-present,
+      terminal*, time-context, tool-cordis, tool-plugin-manager, tool-present,
       tool-pwsh*, tool-result-pruner, tool-schedule, tool-subagent-control*, tool-subagent-fork,
-      tool-subagent-list-agents, tool-workflow, workflow-ptc,
-      # Rows that the patches `persistent-bash` and `working-directory` add
-      tool-bash-persistent, tool-working-directory, working-directory,
+      tool-subagent-list-agents,
+      # What the patches goals, workflows, persistent-bash and working-directory add
+      command-goal, goal*, tool-bash-persistent, tool-goal, tool-workflow, tool-working-directory, workflow-ptc,
+      working-directory,
       # Front ends
       account-controller, acp, acp-app-startup, client-*, connection, directory-picker, file-reference-local,
       file-upload, harness-dev-context, headless-runner, headless-startup, host-*, job-controller, locale,

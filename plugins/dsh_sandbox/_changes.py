@@ -41,7 +41,7 @@ def reporting(paths: Sequence[Path]) -> Iterator[None]:
 
 def _stamps(paths: Sequence[Path]) -> Stamps:
     stamps: Stamps = {}
-    for path in map(str, paths):
+    for path in (str(path) for path in paths if os.access(path, os.F_OK, follow_symlinks=False)):
         for file in islice(_files(path), _MAX_FILES):
             with suppress(OSError):
                 stamps[file] = _stamp(file)

@@ -6,7 +6,10 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+
+from .seam import Policy, within
 
 Stamps = dict[Path, tuple[int, ...]]
 
@@ -19,6 +22,30 @@ class Ledger:
     """For each live command, the files in its reach, as last seen."""
     changed: Stamps = field(default_factory=dict)
     """The files that changed under a command, as it left them."""
+
+
+def in_reach(sources: Iterable[Path], backend: str, policy: Policy) -> list[Path]:
+    """The harness's files that a command might change. The user's edits to the others never need approval."""
+    if not backend:
+        return list(sources)
+    if not policy.writable:
+        return []
+    real_folder = cache(os.path.realpath)  # most sources share a folder
+    reach = []
+    for source in sources:
+        folder, name = os.path.split(source)
+        real = os.path.realpath(source) if os.path.islink(source) else os.path.join(real_folder(folder), name)
+        linked = real != str(source)
+        if linked and any(within(real_folder(str(up)), policy.writable) for up in source.parents):
+            reach.append(source)  # the link itself could be replaced
+        elif within(real, policy.writable) and (backend == "landlock" or not _mountable(real, policy)):
+            reach.append(source)
+    return reach
+
+
+def _mountable(real: str, policy: Policy) -> bool:
+    """Whether a read-only mount covers *real*, which it can only if that or a protected folder above it exists."""
+    return os.path.exists(real) or any(within(real, [path]) and path.exists() for path in policy.protected)
 
 
 @contextmanager

@@ -124,7 +124,9 @@ class LocalSandbox:
         from ._process import as_words
 
         with ExitStack() as stack:
-            stack.enter_context(_tamper.watching(self._ledger, self._in_reach(backend.name, policy)))
+            stack.enter_context(
+                _tamper.watching(self._ledger, _tamper.in_reach(self._tree.sources, backend.name, policy))
+            )
             stack.enter_context(reporting(_unenforced(backend.name, policy)))
             words = ""
             if backend.name == "landlock":
@@ -226,22 +228,6 @@ class LocalSandbox:
         )
         return Backend("landlock")
 
-    def _in_reach(self, backend: str, policy: Policy) -> list[Path]:
-        """The harness's files that a command might change. The user's edits to the others never need approval."""
-        if not backend:
-            return list(self._tree.sources)
-        if not policy.writable:
-            return []
-        reach = []
-        for source in self._tree.sources:
-            real = os.path.realpath(source)
-            linked = real != str(source)
-            if linked and any(within(os.path.realpath(up), policy.writable) for up in source.parents):
-                reach.append(source)  # the link itself could be replaced
-            elif within(real, policy.writable) and (backend == "landlock" or not _mountable(real, policy)):
-                reach.append(source)
-        return reach
-
     def _tell_once(self, text: str) -> None:
         if text not in self._findings.told:
             self._findings.told.add(text)
@@ -271,11 +257,6 @@ def _unenforced(backend: str, policy: Policy) -> list[Path]:
     asked = [*policy.guarded, *(path for path in policy.stated if path not in policy.hidden)]
     in_reach = [path for path in asked if within(path, policy.writable)]
     return in_reach if backend == "landlock" else [path for path in in_reach if not can_mount(path)]
-
-
-def _mountable(real: str, policy: Policy) -> bool:
-    """Whether a read-only mount covers *real*, which it can only if that or a protected folder above it exists."""
-    return os.path.exists(real) or any(Path(real).is_relative_to(p) and p.exists() for p in policy.protected)
 
 
 def _installed(program: str, policy: Policy) -> tuple[str, ...]:

@@ -77,14 +77,20 @@ class _Pipeline:
         self._hidden = hidden
 
     def available(self, gen: Generation, caller: Caller) -> Mapping[str, Tool]:
-        names = {**gen.contributions(TOOLS), **gen.contributions(OVERRIDES), **caller.own_tools}
-        return {name: tool for name in names if (tool := self.find(gen, caller, name))}
+        tools = self._tools(gen, caller)
+        return {name: tool for name, tool in tools.items() if tool.offered is None or tool.offered(gen, caller)}
 
     def find(self, gen: Generation, caller: Caller, name: str) -> Tool | None:
-        tool = caller.own_tools.get(name)
-        if not tool and (caller.tools is None or name in caller.tools) and not (self._hidden and self._hides(name)):
-            tool = gen.contributions(OVERRIDES).get(name) or gen.contributions(TOOLS).get(name)
+        tool = self._tools(gen, caller).get(name)
         return tool if tool and (tool.offered is None or tool.offered(gen, caller)) else None
+
+    def _tools(self, gen: Generation, caller: Caller) -> dict[str, Tool]:
+        tools = {**gen.contributions(TOOLS), **gen.contributions(OVERRIDES)}
+        if caller.tools is not None:
+            tools = {name: tool for name, tool in tools.items() if name in caller.tools}
+        if self._hidden:
+            tools = {name: tool for name, tool in tools.items() if not self._hides(name)}
+        return {**tools, **caller.own_tools}
 
     def _hides(self, name: str) -> bool:
         return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in self._hidden)

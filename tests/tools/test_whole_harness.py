@@ -53,3 +53,15 @@ def test_a_turn_uses_mcp_at_once_and_goes_on_after_a_bad_call(tmp_path, flags):
     about, bad, *rest = results(tmp_path, calls, *flags, rows=[{"id": "mcp", "name": "mcp-client", "config": server}])
     assert json.loads(about)["pid"] and bad.startswith("Error: There is no tool")
     assert rest == ["Created a.txt.", "Edited a.txt.", "a.txt:1: two", "two"]
+
+
+def test_the_optional_tools_come_with_their_patches(tmp_path):
+    (tmp_path / "sub").mkdir()
+    calls = [
+        ("working_directory", {"cd": "sub"}),
+        ("bash", {"command": "x=kept"}),
+        ("bash", {"command": "echo $x ${PWD##*/}"}),
+        ("terminal_open", {"type": "shell"}),
+    ]
+    patches = [word for name in ("working-directory", "persistent-bash", "terminals") for word in ("--patch", name)]
+    assert results(tmp_path, calls, *patches)[2:] == ["kept sub", "Opened terminal-1."]
