@@ -7,8 +7,11 @@ import os
 import sys
 import typing
 from collections.abc import Iterable
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from threading import RLock
+from types import ModuleType
 
 from . import fixed, importlib_bootstrap, versions, workers
 from .data_files import DataFiles
@@ -95,6 +98,17 @@ class Library:
             self._spare.add(unit)
             self._enlist(unit)
 
+    @staticmethod
+    def load_in_worker(root: Root, name: str) -> ModuleType:
+        if not root.by_path:
+            return import_module(name)
+        key = name, root.place(name)
+        loaded = [unit for unit in versions.listed.get(root.module_name(name), ()) if isinstance(unit, Unit)]
+        unit = next((unit for unit in reversed(loaded) if unit.key == key), None) or _workers_library().open(root, name)
+        if not unit:
+            raise ModuleNotFoundError(f"No module named {name!r} in {root.folder}", name=name)
+        return unit.get(name)
+
     def note_libraries(self) -> None:
         self._ordinary.note()
 
@@ -174,7 +188,7 @@ class Library:
             if not stale or unit.source is None:
                 unit.adopt(module)
 
-    def _ordinary_copy(self, unit: Unit) -> typing.Any:
+    def _ordinary_copy(self, unit: Unit) -> ModuleType | None:
         if not (module := sys.modules.get(unit.module_name)):
             return None
         owner = versions.owner(module)
@@ -286,6 +300,11 @@ class Library:
         self.permanent.discard(unit)
         if self.current.get(unit.key) is unit:
             del self.current[unit.key]
+
+
+@cache
+def _workers_library() -> Library:
+    return Library({}, fixed.Fixed(watch=False))
 
 
 def named_imports(unit: Unit) -> list[Unit]:

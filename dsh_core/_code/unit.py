@@ -36,6 +36,10 @@ class Linker(Protocol):
     def revive(self, unit: Unit) -> None:
         """Code that has been let go is importing again, from inside a kept resource."""
 
+    @staticmethod
+    def load_in_worker(root: Root, name: str) -> ModuleType:
+        """The module, in a process to which a pool has sent one of its functions or classes."""
+
     def note_libraries(self) -> None:
         """Running code has imported a library, which must be looked at before anyone edits it."""
 

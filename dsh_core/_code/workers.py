@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 import sys
 from collections import Counter
-from functools import reduce
-from importlib import import_module
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from . import versions
+from .registries import is_a
+from .unit import Unit
 
 _shared: Counter[str] = Counter()
 
@@ -46,26 +49,32 @@ def _entry(folder: Path) -> str:
 
 
 def teach_pickler() -> None:
-    """A pool pickles in a thread of its own, where no caller shows that an old function is meant."""
+    """Have a pool say which version of a module it means, wherever the module's name alone does not."""
     pickler = getattr(sys.modules.get("multiprocessing.reduction"), "ForkingPickler", None)
     if pickler and not hasattr(pickler, "reducer_override"):
         pickler.reducer_override = staticmethod(_reduce)
 
 
 def _reduce(value: Any) -> Any:
-    if isinstance(value, FunctionType | type) and len(found := versions.listed.get(value.__module__, ())) > 1:
-        for version in found:
-            if version.module and _look_up(version.module, value.__qualname__) is value:
-                return _find, (version.module_name, version.number, value.__qualname__)
+    if not is_a(value, FunctionType | type):
+        return NotImplemented
+    name = value.__qualname__
+    found = versions.listed.get(value.__module__, ())
+    for unit in found:
+        if isinstance(unit, Unit) and _look_up(unit.module, name) is value:
+            is_an_ordinary_module = bool(unit.root.package) and unit.name == unit.module_name
+            if len(found) > 1 or not is_an_ordinary_module:
+                load = partial(unit.linker.load_in_worker, unit.root, unit.name)
+                return _find, (unit.module_name, (unit.number, id(unit)), load, name)
     return NotImplemented
 
 
-def _find(module_name: str, number: int, name: str) -> object:
-    """In the worker. One that was forked has the very version, and one that was spawned has what it imported."""
+def _find(module_name: str, identity: tuple[int, int], load: Callable[[], ModuleType], name: str) -> object:
+    """In the other process. One that was forked has the very version, and one that was spawned loads its own."""
     for version in versions.listed.get(module_name, ()):
-        if version.number == number:
+        if (version.number, id(version)) == identity:
             return _look_up(version.run(), name)
-    return reduce(getattr, name.split("."), import_module(module_name))
+    return attrgetter(name)(load())
 
 
 def _look_up(value: object, name: str) -> object:

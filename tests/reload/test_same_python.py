@@ -150,6 +150,14 @@ async def test_a_spawned_worker_runs_a_plugins_function_also_for_an_old_call(kit
                 assert (old["a"](), get(tree, "a")()) == (1, 22)
 
 
+@pytest.mark.parametrize("file", ["a.py", "json.py"])
+async def test_a_spawned_worker_runs_a_loose_file_and_returns_its_classes(app, file):
+    own = "from . import helper\nclass Result:\n    n = helper.N\ndef work(): return Result()"
+    source = POOL.replace("from kit.work import work", own).replace("result(60)", "result(60).__class__ is Result")
+    async with app({file: source, "helper.py": "N = 1"}, a=f"./{file}") as tree:
+        assert get(tree, "a")() is True
+
+
 async def test_threads_that_a_module_waits_for_can_import_its_neighbours(kit):
     head = """
         from concurrent.futures import ThreadPoolExecutor
