@@ -3,6 +3,9 @@
 
 A loopback model streams text and asks for shell commands without end, and they run in the real sandbox.
 Each process resumes the session of the one killed before it. The seed fixes the replies and the delays.
+
+With --continued the process is `stress_kill_worker.py`, which takes prompts and answers as it works, and carries on
+the turn that the one before it left open.
 """
 
 import argparse
@@ -21,6 +24,8 @@ from pathlib import Path
 from random import Random
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from dsh_agent.seam import AGENT_STATE
+from dsh_sessions.lines import load
 from tests.support.model_server import Call, Gate, ModelServer, Say, Think
 from tests.support.parts import DSH
 
@@ -172,18 +177,88 @@ class Trial:
         self.tally["partial answers recovered"] += sum("interrupted" in event["data"] for event in events)
 
 
+class ContinuedTrial:
+    """One session whose turns are carried on after each kill. Whatever a worker had acknowledged must be in the log."""
+
+    def __init__(self, folder, seed, last_seconds):
+        self.folder, self.seed = folder, seed
+        self.faults = []
+        self.acknowledged = {"prompt": [], "option": [], "question": [], "answer": []}
+        self.tally = Counter()
+        self.numbers = count()
+
+    def reply(self, request):
+        try:
+            results_of(request)
+            prompt = request.texts()[-1]
+            assert request.body["model"] == prompt, f"{prompt} lost the options that it came with"
+        except AssertionError as fault:
+            self.faults.append(fault)
+        if request.messages[-1]["role"] == "tool":
+            return Say("All", Pause(0.02, lambda: None), " done.")
+        ids = [f"call_{next(self.numbers)}" for _ in range(3)]
+        return Say(*(Call(name, json.dumps({"id": id}), id) for name, id in zip(("work", "pay", "work"), ids, strict=True)))
+
+    def run(self, kills, api):
+        random = Random(self.seed)
+        with ModelServer(self.reply, record=False) as model:
+            worker = Path(__file__).with_name("stress_kill_worker.py")
+            command = [sys.executable, worker, json.dumps(model.rows(api, 10**7))]
+            options = {"cwd": self.folder, "env": {**os.environ, "DSH_HOME": str(self.folder / "home")}, "text": True}
+            for number in range(kills):
+                with subprocess.Popen([*command, str(number)], stdout=subprocess.PIPE, **options) as process:
+                    lines = [process.stdout.readline() for _ in range(random.randint(1, 8))]
+                    time.sleep(random.uniform(0, 0.05))
+                    process.kill()
+                    assert process.wait() == -9, "it ended by itself"
+                    self.after_kill([*lines, *process.stdout])
+            subprocess.run([*command, "finish"], check=True, stdout=subprocess.DEVNULL, timeout=PATIENCE, **options)
+        self.check_turns()
+        return self.tally
+
+    def events(self):
+        (log,) = self.folder.glob("home/sessions/*/s/events.jsonl")
+        return load(log).events
+
+    def after_kill(self, lines):
+        for kind, value in (line.split() for line in lines if line.endswith("\n")):
+            self.acknowledged[kind].append(value)
+        events = self.events()
+        state = AGENT_STATE.over(events)
+        answered = {event.data["id"] for event in events if event.type == "question/answered"}
+        assert answered >= set(self.acknowledged["answer"]), "an answer was lost"
+        assert answered | state.questions.keys() >= set(self.acknowledged["question"]), "a question was lost"
+        newest = max(map(int, self.acknowledged["option"]), default=0)
+        assert state.options.get("maxTokens", 0) >= newest, "an option was lost"
+        self.tally["kills"] += 1
+        self.tally["with a question open"] += bool(state.questions)
+        self.tally["with a turn open"] += bool(state.turn)
+
+    def check_turns(self):
+        assert not self.faults, self.faults[0]
+        events = self.events()
+        given = Counter(event.data["content"][0]["text"] for event in events if event.type == "user/message")
+        assert set(given.values()) == {1} and given.keys() >= set(self.acknowledged["prompt"]), f"prompts: {given}"
+        endings = [event.data["reason"]["kind"] for event in events if event.type == "turn/end"]
+        assert endings == ["completed"] * len(given), f"{len(given)} prompts ended as {endings}"
+        ran = Counter((self.folder / "ran").read_text().split())
+        assert set(ran.values()) == {1}, f"a call ran twice: {ran.most_common(1)}"
+        self.tally.update({"turns": len(endings), "calls": len(ran)})
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=2, help="sessions at once")
     parser.add_argument("--last-seconds", type=float, default=1, help="how much streamed text may be lost")
+    parser.add_argument("--continued", action="store_true", help="carry each turn on, with prompts and questions")
     args = parser.parse_args()
 
     def session(number):
         kills = min(KILLS_PER_SESSION, args.kills - number * KILLS_PER_SESSION)
         with tempfile.TemporaryDirectory(prefix="dsh-kill-") as folder:
-            trial = Trial(Path(folder).resolve(), f"{args.seed}/{number}", args.last_seconds)
+            trial = (ContinuedTrial if args.continued else Trial)(Path(folder).resolve(), f"{args.seed}/{number}", args.last_seconds)
             try:
                 return trial.run(kills, ("anthropic-messages", "openai-completions")[number % 2])
             except AssertionError as fault:

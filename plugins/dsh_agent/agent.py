@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import anyio
@@ -133,7 +133,7 @@ class LiveAgent:
         return any(message.id in ids for ids in (self.state.queue, self.state.inbox, _MESSAGE_IDS.of(self.session)))
 
     def _queue(self, message: Message, work: _Work) -> None:
-        self.session.append(Events.QUEUED, {"message": message.to_json(), **_came_with(work)})
+        self.session.append(Events.QUEUED, {"message": message.to_json(), **_came_with(work.options, work.spec)})
         self._submitted[message.id] = work
 
     def steer(self, prompt: Prompt) -> None:
@@ -221,7 +221,7 @@ class LiveAgent:
             self._log_steering()
             if work.options and work.options.plan:
                 self.choices.set_plan(True)
-            start = {"turn": turn.number, **_came_with(replace(work, options=self.choices.of_turn))}
+            start = {"turn": turn.number, **_came_with(self.choices.of_turn, work.spec)}
             if work.message and work.message.id in self.state.queue:
                 start["messageId"] = work.message.id
             if turn.parent:
@@ -413,6 +413,6 @@ class LiveAgent:
             return rights.effective(gen, own, above)
 
 
-def _came_with(work: _Work) -> dict[str, Any]:
-    logged: dict[str, Json] = {"spec": spec} if (spec := work.spec.to_json()) else {}
-    return {**logged, "options": choices.to_json(work.options)} if work.options else logged
+def _came_with(options: Options | None, spec: TurnSpec) -> dict[str, Any]:
+    logged: dict[str, Json] = {"spec": asked} if (asked := spec.to_json()) else {}
+    return {**logged, "options": choices.to_json(options)} if options else logged

@@ -37,7 +37,7 @@ _NUDGE = "Your reply held no answer and no tool call. Go on: call a tool, or giv
 
 
 async def request_for(gen: Generation, turn: Turn, output: Output | None = None) -> Request:
-    """The next request, but for its messages."""
+    """The next request, but for its messages and the tools that its history began with."""
     options, caller = turn.agent.options, turn.caller()
     role = Role.of(gen, options)
     choice = await gen[DEFAULT_MODEL].choose(gen, options.model or role.model)
@@ -69,10 +69,10 @@ async def ask(gen: Generation, turn: Turn, output: Output | None) -> Reply:
     turn.log(Events.STEP_START, generation=gen.number)
     request = await request_for(gen, turn, output)
     record.log_settings(turn, request)
-    request = replace(request, tool_history=record.first_tools(session))
+    first_tools = record.first_tools(session)
     blanks = 0
     for attempt in count(1):
-        call = gen[LLM].prepare(gen, replace(request, messages=images.messages(session)))
+        call = gen[LLM].prepare(gen, replace(request, messages=images.messages(session), tool_history=first_tools))
         record.log_model(turn, call.model)
         await flush(session)
         try:
@@ -94,7 +94,8 @@ async def ask(gen: Generation, turn: Turn, output: Output | None) -> Reply:
             await turn.cancel.wait()
     if reply.error and reply.error.code == "CONTEXT_WINDOW_EXCEEDED":  # it may have taught the route the real window
         record.log_model(turn, gen[LLM].prepare(gen, request).model)
-    return replace(reply, message=record.log_reply(turn, reply, whole=reply.finish in ("stop", "tool-calls")))
+    message = record.log_reply(turn, reply, whole=reply.finish in ("stop", "tool-calls"))
+    return Reply(message, reply.finish, reply.usage, reply.error)
 
 
 async def _stream(call: PreparedCall, turn: Turn) -> None:

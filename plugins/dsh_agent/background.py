@@ -145,10 +145,12 @@ def add_control_tools(ctx: Context, background: Background) -> None:
     """They are offered only once there is someone to use them on, which keeps the first request small."""
 
     def has_children(gen: Generation, caller: Caller) -> bool:
-        return "turn" in caller.state and bool(_CHILDREN.of(caller.session))
+        session = caller.session
+        return "turn" in caller.state and bool(session.last(Events.SUBAGENT_START) and _CHILDREN.of(session))
 
     def has_family(gen: Generation, caller: Caller) -> bool:
-        return has_children(gen, caller) or ("turn" in caller.state and Turn.of(caller).agent.options.background)
+        turn = caller.state.get("turn")
+        return bool(turn and turn.parent and turn.agent.options.background) or has_children(gen, caller)
 
     async def send_message(call: Invocation, agent_id: str, message: str) -> ToolResult | str:
         """Write to one of your subagents, which sets an inactive one to work; or to "parent"."""

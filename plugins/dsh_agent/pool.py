@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from uuid import uuid4
 
 import anyio
@@ -115,7 +116,8 @@ class LiveAgents:
 
     def remember(self, agent: LiveAgent, released: bool) -> None:
         options = agent.choices.of_session
-        if not options.parent and options != Options():
+        is_usual = not (options.answerer or options.tools is not None or options.to_json())
+        if not options.parent and not (is_usual and options.cwd == Path.cwd()):
             self.closed[agent.id] = options, released
             if len(self.closed) > REMEMBERED:
                 del self.closed[next(iter(self.closed))]
@@ -193,14 +195,15 @@ class Pool:
             session = await Sessions(gen[SESSIONS]).attach(entry.id, options.cwd, create=create, parent=options.parent)
             agent = self._admit(entry, session, options)
             # After an eviction it goes on as if it had stayed open. Anything else is a resume.
-            if not before or before.to_json() != agent.state.options or (given and released):
+            stayed = before and before.to_json() == agent.state.options and not (given and released)
+            if session.events and not stayed:
                 asked = given or replace(options.with_json({}), plan=False)
                 options, warnings = rights.resumed(gen, session, asked)
                 agent.choices.cap = asked.sandbox
                 if isinstance(session.warnings, list):
                     session.warnings.extend(warnings)
         await agent.recover(continuing=False)
-        agent.opened_with(options if given else replace(options, plan=False))
+        agent.opened_with(options if given or not options.plan else replace(options, plan=False))
 
     async def _attach(self, entry: Entry) -> None:
         with self._ctx.lease() as gen:

@@ -7,7 +7,6 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
 
@@ -42,8 +41,9 @@ class OpenLog(ABC):
 
     @property
     def info(self) -> SessionInfo:
-        updated = self.events[-1].time if self.events else self._info.created
-        return replace(self._info, updated=updated, title=self._history.title)
+        info = self._info
+        updated = self.events[-1].time if self.events else info.created
+        return SessionInfo(info.id, info.cwd, info.created, updated, self._history.title, info.parent)
 
     @property
     def history(self) -> Sequence[tuple[int, Message]]:

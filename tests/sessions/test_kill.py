@@ -22,6 +22,13 @@ def test_seeded_kills_all_resume():
     assert json.loads(done.stdout)["kills"] == 4
 
 
+def test_seeded_kills_lose_nothing_acknowledged_and_repeat_no_call():
+    command = [sys.executable, ROOT / "scripts/stress-kill.py", "--continued", "--kills", "6"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["kills"] == 6
+
+
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_a_call_that_was_stopped_is_reported_and_not_run_again(tmp_path, stop):
     (project := tmp_path / "project").mkdir()

@@ -57,7 +57,8 @@ class Options:
     """With `parent`: it outlasts that turn, so it has the same permissions but counts its limits apart."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "cwd", Path(self.cwd).absolute())
+        if not (isinstance(self.cwd, Path) and self.cwd.is_absolute()):
+            object.__setattr__(self, "cwd", Path(self.cwd).absolute())
         for mode in (self.sandbox, self.ceiling):
             if mode is not None and mode not in MODES:
                 raise ValueError(f"{mode!r} is not a sandbox mode. The modes are: {', '.join(MODES)}.")
