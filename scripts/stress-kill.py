@@ -194,10 +194,10 @@ class ContinuedTrial:
             assert request.body["model"] == prompt, f"{prompt} lost the options that it came with"
         except AssertionError as fault:
             self.faults.append(fault)
-        if request.messages[-1]["role"] == "tool":
+        if prompt not in str(request.messages[-1]):  # it ends with results
             return Say("All", Pause(0.02, lambda: None), " done.")
-        ids = [f"call_{next(self.numbers)}" for _ in range(3)]
-        return Say(*(Call(name, json.dumps({"id": id}), id) for name, id in zip(("work", "pay", "work"), ids, strict=True)))
+        calls = [(name, f"call_{next(self.numbers)}") for name in ("work", "pay", "work")]
+        return Say(*(Call(name, json.dumps({"id": id}), id) for name, id in calls))
 
     def run(self, kills, api):
         random = Random(self.seed)
@@ -258,7 +258,8 @@ def main():
     def session(number):
         kills = min(KILLS_PER_SESSION, args.kills - number * KILLS_PER_SESSION)
         with tempfile.TemporaryDirectory(prefix="dsh-kill-") as folder:
-            trial = (ContinuedTrial if args.continued else Trial)(Path(folder).resolve(), f"{args.seed}/{number}", args.last_seconds)
+            kind = ContinuedTrial if args.continued else Trial
+            trial = kind(Path(folder).resolve(), f"{args.seed}/{number}", args.last_seconds)
             try:
                 return trial.run(kills, ("anthropic-messages", "openai-completions")[number % 2])
             except AssertionError as fault:

@@ -20,7 +20,7 @@ ROWS, NUMBER = json.loads(sys.argv[1]), sys.argv[2]
 
 
 async def work(id: str) -> None:
-    with open("ran", "a") as file:  # noqa: ASYNC230
+    with open("ran", "a") as file:
         print(id, file=file)
     await anyio.sleep(0.01)
 

@@ -1,4 +1,4 @@
-"""`embedding_run.py dsh|pydantic-ai URL RUNS` prints `first` after one typed run, then the CPU milliseconds of each more."""
+"""`embedding_run.py dsh|pydantic-ai URL RUNS` prints `first` after one typed run, then the CPU ms of a later one."""
 
 import asyncio
 import sys

@@ -19,7 +19,8 @@ def answer(request: dict) -> tuple[str, str]:
     call = {"id": f"call_{name}", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
     if not request.get("stream"):
         choice = {"index": 0, "message": {"role": "assistant", "tool_calls": [call]}, "finish_reason": "tool_calls"}
-        return "application/json", json.dumps({**HEAD, "object": "chat.completion", "choices": [choice], "usage": USAGE})
+        whole = {**HEAD, "object": "chat.completion", "choices": [choice], "usage": USAGE}
+        return "application/json", json.dumps(whole)
     chunks = [
         {"choices": [{"index": 0, "delta": {"role": "assistant", "tool_calls": [{"index": 0, **call}]}}]},
         {"choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls"}]},

@@ -133,7 +133,8 @@ class LiveAgent:
         return any(message.id in ids for ids in (self.state.queue, self.state.inbox, _MESSAGE_IDS.of(self.session)))
 
     def _queue(self, message: Message, work: _Work) -> None:
-        self.session.append(Events.QUEUED, {"message": message.to_json(), **_came_with(work.options, work.spec)})
+        queued = {"message": message.to_json(), "sessionId": self.id}
+        self.session.append(Events.QUEUED, queued | _came_with(work.options, work.spec))
         self._submitted[message.id] = work
 
     def steer(self, prompt: Prompt) -> None:
@@ -329,6 +330,7 @@ class LiveAgent:
 
     async def recover(self, continuing: bool) -> None:
         """Tidy up after a process that died. Unless *continuing*, its turn is closed, if it waits for nobody."""
+        self.withdraw([id for id, queued in self.state.queue.items() if queued.session_id != self.id])
         state, session = self.state, self.session
         record.withdraw_questions(session, (id for id, asked in state.questions.items() if not asked.resumable))
         for id, description in list(state.subagents.items()):

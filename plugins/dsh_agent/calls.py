@@ -19,7 +19,7 @@ from .output import TOOL as OUTPUT_TOOL
 from .output import Output
 from .questions import LoggedAnswerer, await_answer, can_ask_now, is_relay
 from .replay import OpenStep
-from .seam import AGENT_STATE, Turn
+from .seam import AGENT_STATE, LATER, Turn
 
 
 class Calls:
@@ -100,9 +100,9 @@ class Calls:
                 turn.log(Events.TOOL_CALL, callId=call.id, name=call.name, arguments=call.arguments)
             await flush(session)
             caller = turn.caller()
-            if caller.answerer is None:
+            if caller.answerer is None and not again:
                 return await pipeline.execute(gen, call, caller)
-            answerer = LoggedAnswerer(session, caller.answerer, turn, call.id)
+            answerer = LoggedAnswerer(session, caller.answerer or LATER, turn, call.id)
             if again:
                 answerer.recall()
             with answerer.scope:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from dsh_core import Finding, Generation
 from dsh_llm.seam import ROUTES
-from dsh_tools.seam import OVERRIDES, PIPELINE, TOOLS
+from dsh_tools.seam import PIPELINE, TOOLS, unknown_tool
 
 from .seam import ROLES
 
@@ -14,10 +14,11 @@ from .seam import ROLES
 def unknown_names(
     gen: Generation, tools: Sequence[str] | None, model: str | None, role: str | None = None
 ) -> Iterator[Finding]:
-    known = {*gen.contributions(TOOLS), *gen.contributions(OVERRIDES)}
     for index, name in enumerate(tools or ()):
-        if name not in known and not name.startswith("mcp__"):  # a server's tools come once it has started
-            yield Finding(f"no tool is named {name!r}.{_hint(name, known)}", ("tools", index))
+        if fault := unknown_tool(gen, name):
+            yield Finding(fault, ("tools", index))
+        elif "*" in name:
+            yield Finding(f"this list takes whole names, so {name!r} matches no tool.", ("tools", index))
     if model and (fault := _model_fault(gen, model)):
         yield Finding(fault, ("model",))
     if role and role not in (roles := gen.contributions(ROLES)):

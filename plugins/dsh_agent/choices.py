@@ -34,7 +34,10 @@ class Choices:
     def choose_now(self, options: Options) -> None:
         """Make *options* the session's, and the open turn's too."""
         state = AGENT_STATE.of(self._session)
+        only_plan = options.plan != state.plan and replace(options, plan=state.plan) == self.current
         self.set_plan(options.plan)
+        if only_plan:  # as when a plan is approved, which must not make one turn's options the session's
+            return
         chosen = options.to_json()
         if chosen != state.options or (state.turn and state.turn.options is not None):
             Events.OPTIONS.append(self._session, {"options": chosen})

@@ -21,7 +21,7 @@ from typing_extensions import TypeVar
 from dsh_approval.seam import Answer, Answerer, ApprovalRequest, Denial, Question
 from dsh_core import ServiceError, Tree
 from dsh_sessions.seam import SESSIONS, SessionError
-from dsh_tools.seam import make_tool
+from dsh_tools.seam import Deps, make_tool
 
 from .arguments import CodeArguments, Run, RunArguments
 from .record import as_message
@@ -47,6 +47,7 @@ __all__ = [
     "LATER",
     "Approver",
     "Denial",
+    "Deps",
     "Harness",
     "Limits",
     "Options",
@@ -223,14 +224,12 @@ class Harness:
                 if run.chosen or run.spec != TurnSpec():
                     raise ServiceError("This pool's agents take only a prompt. For more, use the row 'agent-pool'.")
                 return lambda listener: agent.run(prompt, listener)
-            own = options if options and agent.busy else agent.options
-            own = replace(own, **run.chosen) if run.chosen else own
-            if "role" in run.chosen:
+            own = replace(_options_for(cast(Runner, agent), options), **run.chosen) if options or run.chosen else None
+            if own and "role" in run.chosen:
                 Role.of(gen, own)
 
         async def turn(listener: Callable[[AgentEvent], None] | None) -> TurnResult:
-            mine = own if options or run.chosen else None
-            return run.finish(await cast(Runner, agent).run(message, listener, options=mine, spec=run.spec))
+            return run.finish(await cast(Runner, agent).run(message, listener, options=own, spec=run.spec))
 
         return turn
 
@@ -286,3 +285,10 @@ class Harness:
         if result is None:
             raise SessionError(f"Session {session!r} has no turn to carry on. To give it another prompt, use run().")
         return run.finish(result)
+
+
+def _options_for(runner: Runner, given: Options | None) -> Options:
+    """The session's options, now that it has been opened with *given*. An open turn may have others."""
+    if not (runner.busy or runner.state.turn):
+        return runner.options
+    return (given or runner.options).with_json(runner.state.options)

@@ -14,7 +14,7 @@ from dsh_sessions.seam import Events
 from dsh_tools.seam import ToolError, ToolResult
 
 from .record import say
-from .replay import since
+from .replay import seq_of, since
 from .seam import Turn
 
 TOOL = "final_result"
@@ -55,7 +55,10 @@ class Output:
 
     def check_retries(self) -> None:
         """Raise `LlmError` if the model has had all its tries."""
-        judged = map(Events.TURN_OUTPUT.of, since(self._turn.agent.session, Events.TURN_START))
+        session = self._turn.agent.session
+        if seq_of(session, Events.TURN_OUTPUT) < seq_of(session, Events.STEP_START):
+            return  # the last step gave no output, so the count is as it was
+        judged = map(Events.TURN_OUTPUT.of, since(session, Events.TURN_START))
         faults = [data["fault"] for data in judged if data and "fault" in data]
         if len(faults) > self._turn.spec.output_retries:
             raise LlmError("INVALID_OUTPUT", f"The model gave no valid output in {len(faults)} tries. {faults[-1]}")

@@ -53,7 +53,10 @@ class Entry:
     def idle(self) -> bool:
         if self.users or self.lock.locked():
             return False
-        return not (self.agent and (self.agent.busy or (self.agent.holds and not self.released)))
+        if not (agent := self.agent):
+            return True
+        is_held = agent.holds and not (self.released or agent.choices.of_session.parent)
+        return not (agent.busy or is_held)
 
     async def leave(self) -> None:
         self.users -= 1

@@ -107,7 +107,7 @@ def typed_output(session: Session) -> Json | None:
 def has_answered(session: Session) -> bool:
     """Whether the open turn's last step gave a final answer, with nothing said to the model since."""
     heard = max(seq_of(session, Events.TURN_START), seq_of(session, Events.USER_MESSAGE))
-    if not session.history or seq_of(session, Events.ASSISTANT_MESSAGE) < heard:
+    answer = session.last(Events.ASSISTANT_MESSAGE)
+    if not (answer and session.history) or answer.seq < heard or answer.data.get("interrupted"):
         return False
-    last = session.history[-1][1]
-    return bool(typed_output(session)) or (last.role == "assistant" and not last.is_error)
+    return bool(typed_output(session)) or session.history[-1][1].role == "assistant"

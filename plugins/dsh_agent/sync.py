@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, Unpack, overload
-
-from anyio.from_thread import BlockingPortal, start_blocking_portal
-from typing_extensions import TypeVar
+from queue import SimpleQueue
+from typing import Any, Self, TypeVar, Unpack, cast, overload
 
 from dsh_approval.seam import Answerer
+from dsh_core import Tree
+from dsh_core.sync import SyncTree
 
 from .arguments import CodeArguments, RunArguments
 from .harness import Answers, Harness, TurnStream
@@ -19,44 +20,62 @@ from .seam import LATER, AgentEvent, OpenQuestion, Options, Prompt, TurnResult
 
 __all__ = ["SyncHarness", "SyncTurnStream"]
 
-T = TypeVar("T", default=Any)
+T = TypeVar("T")
 
 
-class SyncTurnStream(Generic[T]):
+class SyncTurnStream:
     """The events of one turn. Iterate over it, then read `result`."""
 
-    def __init__(self, portal: BlockingPortal, stream: TurnStream[T]) -> None:
-        self._portal = portal
-        self._stream = stream
+    def __init__(self) -> None:
+        self._events: SimpleQueue[AgentEvent | None] = SimpleQueue()
+        self._result: TurnResult | None = None
+        self._failure: Exception | None = None
 
     def __iter__(self) -> Iterator[AgentEvent]:
-        async def receive() -> AgentEvent | None:
-            return await anext(aiter(self._stream), None)
-
-        while (event := _wait(self._portal, receive)) is not None:
+        while (event := self._events.get()) is not None:
             yield event
+        self._events.put(None)  # so that iterating again ends at once
+        if self._failure:
+            raise self._failure
 
     @property
-    def result(self) -> TurnResult[T]:
-        return self._stream.result
+    def result(self) -> TurnResult:
+        if self._result is None:
+            raise RuntimeError("The turn has no result until its events have been read to the end.")
+        return self._result
+
+    async def _relay(self, turn: AbstractAsyncContextManager[TurnStream]) -> None:
+        try:
+            async with turn as stream:
+                async for event in stream:
+                    self._events.put(event)
+            self._result = stream.result
+        except Exception as error:
+            self._failure = error
+        finally:
+            self._events.put(None)
 
 
 class SyncHarness:
-    """A `Harness` on a thread of its own. Any thread may call it, and their turns run together."""
+    """A `Harness` on a `SyncTree`. Any thread may call it, and their turns run together."""
 
-    def __init__(self, portal: BlockingPortal, harness: Harness) -> None:
-        self._portal = portal
-        self._harness = harness
+    def __init__(self, tree: SyncTree) -> None:
+        self.tree = tree
+        self._harness = Harness(cast(Tree, tree))  # it only takes leases
 
     @classmethod
-    @contextmanager
-    def open(cls, *layers: str | Path | list[Any], watch: bool = False) -> Iterator[SyncHarness]:
-        """As `Harness.open`."""
-        with (
-            start_blocking_portal() as portal,
-            portal.wrap_async_context_manager(Harness.open(*layers, watch=watch)) as harness,
-        ):
-            yield cls(portal, harness)
+    def open(cls, *layers: str | Path | list[Any], watch: bool = False) -> Self:
+        """As `Harness.open`. It runs until its `with` ends, `close()`, or the program's exit."""
+        return cls(SyncTree.open(*layers or ["base"], watch=watch))
+
+    def close(self) -> None:
+        self.tree.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
     @overload
     def run(
@@ -88,7 +107,7 @@ class SyncHarness:
         **arguments: Unpack[RunArguments],
     ) -> TurnResult:
         """As `Harness.run`. Ctrl-C aborts the turn."""
-        return _wait(self._portal, partial(self._harness.run, prompt, session, options, output=output, **arguments))
+        return self.tree.call(partial(self._harness.run, prompt, session, options, output=output, **arguments))
 
     @contextmanager
     def stream(
@@ -102,12 +121,24 @@ class SyncHarness:
     ) -> Iterator[SyncTurnStream]:
         """As `Harness.stream`."""
         turn = self._harness.stream(prompt, session, options, output=output, **arguments)
-        with self._portal.wrap_async_context_manager(turn) as stream:
-            yield SyncTurnStream(self._portal, stream)
+        stream = SyncTurnStream()
+
+        async def start() -> asyncio.Task[None]:
+            return asyncio.create_task(stream._relay(turn))
+
+        async def stop() -> None:
+            relay.cancel()
+            await asyncio.wait([relay])
+
+        relay = self.tree.call(start)
+        try:
+            yield stream
+        finally:
+            self.tree.call(stop)
 
     def questions(self, session: str) -> Sequence[OpenQuestion]:
         """As `Harness.questions`."""
-        return _wait(self._portal, partial(self._harness.questions, session))
+        return self.tree.call(partial(self._harness.questions, session))
 
     @overload
     def resume(
@@ -140,12 +171,4 @@ class SyncHarness:
     ) -> TurnResult:
         """As `Harness.resume`."""
         resume = partial(self._harness.resume, session, answers, output=output, answerer=answerer, **arguments)
-        return _wait(self._portal, resume)
-
-
-def _wait(portal: BlockingPortal, work: Callable[[], Awaitable[T]]) -> T:
-    future = portal.start_task_soon(work)
-    try:
-        return future.result()
-    finally:
-        future.cancel()  # which matters only if the wait was interrupted
+        return self.tree.call(resume)

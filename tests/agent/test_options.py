@@ -104,6 +104,14 @@ async def test_a_rewind_takes_back_the_approval_of_a_plan(harness, model, work):
     assert names(work) == []
 
 
+async def test_approving_a_plan_does_not_make_one_turns_options_the_sessions(harness, model):
+    model.will(call("exit_plan_mode", plan="Write"), "Approved.")
+    own = Options(plan=True, sandbox="danger-full-access", answerer=Approver(lambda request: True))
+    async with runners(harness).open() as agent:
+        await agent.run("Plan", options=own)
+        assert agent.options == Options()
+
+
 async def test_a_rewind_never_ends_plan_mode(harness, model):
     model.will("One.")
     async with harness.agent() as agent:

@@ -1,6 +1,7 @@
 """Roles, as the main agent, as subagents and from code."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -8,6 +9,7 @@ from dsh_agent.harness import Harness, Options
 from dsh_core import CompositionError
 from dsh_llm.seam import LlmError
 from tests.support.model_server import call
+from tests.support.parts import DSH
 
 VERDICT = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
 REVIEWER = {
@@ -70,3 +72,17 @@ async def test_a_role_with_a_bad_schema_is_refused(model, work):
     with pytest.raises(CompositionError, match="not a JSON Schema"):
         async with Harness.open("bare", reviewer(outputSchema={"type": "objet"})):
             pass
+
+
+def test_check_names_the_line_of_each_unknown_name(tmp_path):
+    (path := tmp_path / "app.yml").write_text(
+        "- include: base\n"
+        "- id: tool-subagent\n  config:\n    tools: [raed]\n    model: nosuch/model\n    role: reveiwer\n"
+        "- id: reviewer\n  name: agent-role\n  config:\n    tools: [mcp__a__b]\n    model: anthropic/clod\n"
+        "- {id: tools, disabled: true}\n"
+    )
+    done = subprocess.run([DSH, "check", "--start", path], capture_output=True, text=True)
+    said = done.stdout + done.stderr
+    for line, words in (4, "Did you mean 'read'?"), (5, "'nosuch'"), (6, "'reviewer'"), (11, "no model 'clod'"):
+        assert any(f"app.yml:{line}:" in text and words in text for text in said.splitlines()), said
+    assert (done.returncode, "none runs tools" in said, "mcp__" in said) == (2, True, False)

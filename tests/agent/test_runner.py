@@ -1,6 +1,5 @@
 """A session is driven through its log alone: waiting prompts, questions, notices and turns that were cut off."""
 
-from dataclasses import replace
 
 import anyio
 import pytest
@@ -177,8 +176,10 @@ async def test_a_turn_cut_off_at_any_event_is_finished_from_its_log_and_repeats_
     for cut in range(1, len(events)):
         marks.clear(), paid.clear(), model.requests.clear()
         before = events[:cut]
-        await store.add(replace(info, id=str(cut)), before)
-        async with runners(harness).attach(str(cut), answerer=yes) as agent:
+        await runners(harness).release("whole")
+        await store.delete("whole")
+        await store.add(info, before)
+        async with runners(harness).attach("whole", answerer=yes) as agent:
             result = await agent.drive()
             assert (result.text, endings(agent)) == ("Done.", ["completed"]), cut
             said = [message.text for _, message in agent.session.history if message.role != "tool" and message.text]
@@ -263,6 +264,25 @@ async def test_an_idle_agent_lets_another_process_in_and_then_sees_its_work(harn
                 await harness.run("Too soon", "a")
     await harness.run("Third", "a")
     assert model.requests[-1].texts() == ["First", "Second", "Third"]
+
+
+async def test_a_fork_does_not_run_the_prompts_that_waited_in_its_original(harness, model):
+    model.will("Mine.")
+    async with runners(harness).open("a") as agent:
+        await agent.submit("For the original")
+        with harness.tree.lease() as gen:
+            await gen[SESSIONS].fork("a", "b")
+    await harness.run("For the copy", "b")
+    assert [request.texts() for request in model.requests] == [["For the copy"]]
+
+
+async def test_steering_that_comes_as_the_turn_closes_gets_a_turn(harness, model):
+    model.will("One.", "Two.")
+    async with runners(harness).open() as agent:
+        await listen(harness, TURN_ENDING, lambda *_: None if model.requests[1:] else agent.steer("Late"))
+        await agent.submit("Go")
+        assert (await agent.drive()).text == "Two."
+    assert model.requests[1].texts() == ["Go", "Late"]
 
 
 async def test_a_failed_turn_is_retried_with_no_new_prompt(harness, model):

@@ -18,6 +18,8 @@ class QueuedPrompt:
     """A prompt that waits for a turn of its own, with the logged forms of what it came with."""
 
     message: Message
+    session_id: str = ""
+    """The session that it was sent to. A fork copies the event, and must not run the prompt too."""
     options: Json | None = None
     spec: Json = field(default_factory=dict)
 
@@ -82,7 +84,7 @@ class AgentState:
     inbox: dict[str, Message] = field(default_factory=dict)
     """The steering messages and notices that the model gets at its next step, by id."""
     notices: dict[str, bool] = field(default_factory=dict)
-    """Which of `inbox` are notices, each with whether it is worth a turn of its own."""
+    """Which of `inbox` are not steering for an open turn, each with whether it is worth a turn of its own."""
     questions: dict[str, OpenQuestion] = field(default_factory=dict)
     subagents: dict[str, str] = field(default_factory=dict)
     """The descriptions of the subagents that are at work in the background, by session id."""
@@ -138,6 +140,8 @@ def _turn_started(state: AgentState, data: Json) -> None:
 @AGENT_STATE.on(Events.TURN_END)
 def _turn_ended(state: AgentState, data: Json) -> None:
     state.turn = None
+    if data["reason"]["kind"] == "completed":  # what is left came too late for it, and must not be stranded
+        state.notices = {id: state.notices.get(id, True) for id in state.inbox}
     state.questions = {id: question for id, question in state.questions.items() if not question.call_id}
     state.usage += Usage.from_json(data.get("usage", {}))
 
@@ -172,7 +176,8 @@ def _rewound(state: AgentState, data: Json) -> None:
 @AGENT_STATE.on(Events.QUEUED)
 def _queued(state: AgentState, data: Json) -> None:
     message = Message.from_json(data["message"])
-    state.queue[message.id] = QueuedPrompt(message=message, options=data.get("options"), spec=data.get("spec", {}))
+    options, spec = data.get("options"), data.get("spec", {})
+    state.queue[message.id] = QueuedPrompt(message=message, session_id=data["sessionId"], options=options, spec=spec)
 
 
 @AGENT_STATE.on(Events.STEERED)

@@ -161,6 +161,7 @@ class Waiting(TypedDict):
 
 
 class Queued(Waiting):
+    sessionId: str
     options: NotRequired[Json]
     spec: NotRequired[Json]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Container, Iterable
 from typing import Any, Generic, TypeVar
-from weakref import finalize
+from weakref import ref
 
 from .events import Data, Events, EventType
 from .log import LogEvent, Session
@@ -23,7 +23,7 @@ class Fold(Generic[State]):
         self._start = start
         self._rewinds = rewinds
         self._updates: dict[str, Callable[[State, Any], object]] = {}
-        self._readers: dict[int, _Reader[State]] = {}
+        self._readers: dict[int, tuple[_Reader[State], object]] = {}
 
     def on(self, type: EventType[Data]) -> Callable[[Callable[[State, Data], object]], Callable[[State, Data], object]]:
         """A decorator for `update(state, data)`, which changes the state in place for each event of *type*."""
@@ -36,14 +36,14 @@ class Fold(Generic[State]):
 
     def of(self, session: Session) -> State:
         """The state of an open log. Only the events since the last call are read. Do not change it, or keep it."""
-        reader = self._readers.get(id(session))
-        if reader is None:
-            reader = _Reader(self)
+        key = id(session)
+        if key not in self._readers:
             try:
-                finalize(session, self._readers.pop, id(session))
+                watch = ref(session, lambda _: self._readers.pop(key))
             except TypeError:  # a store's session with no weak references is read whole each time
                 return self.over(session.events)
-            self._readers[id(session)] = reader
+            self._readers[key] = _Reader(self), watch
+        reader, _ = self._readers[key]
         events = session.events
         if reader.count < len(events):
             reader.read(events[reader.count :])
