@@ -20,6 +20,8 @@ _USAGE = """\
        %(prog)s --profile NAME|FILE [options] [its arguments]"""
 _WITH_VALUE = ("--profile", "--patch", "--log-level")
 OPTIONS = (*_WITH_VALUE, "--watch", "--dump-config", "--version", "-V")
+_COMMAND = "-command"
+"""Ends the name of what `dsh NAME` runs, where NAME itself is a patch."""
 _LEVELS = ("debug", "info", "warning", "error", "critical")
 _TOOLS = {
     "check": "find the errors in a composition, without running it",
@@ -76,7 +78,8 @@ def parse(words: list[str]) -> Launch:
             print(launcher.format_help(), _commands(), sep="\n")
             raise SystemExit(0)
         if words[0] in _installed():
-            command = launch.profile = words.pop(0)
+            word = words.pop(0)
+            command = launch.profile = word + _COMMAND if word + _COMMAND in _installed() else word
     launcher.parse_args(_take_options(words, anywhere=True), launch)
     if command and launch.profile != command:
         launcher.error(f"{command} and --profile each name a composition. Drop one, or use --patch for a layer.")
@@ -204,5 +207,6 @@ def _installed() -> Mapping[str, object]:
 
 def _commands() -> str:
     lines = ["commands:", *(f"  {name:<21} {summary}" for name, summary in _TOOLS.items())]
+    names = _installed().keys() - {name + _COMMAND for name in _installed()}
     heading = f"installed compositions ({_brand.current.name} NAME --help):"
-    return "\n".join([*lines, "", heading, "  " + ", ".join(sorted(_installed()))])
+    return "\n".join([*lines, "", heading, "  " + ", ".join(sorted(names))])
