@@ -18,8 +18,8 @@ from dsh_core import MAIN, Context, optional, plugin
 
 from . import importer
 from .folder import private, write_all
-from .lines import dump, encode
-from .seam import SESSIONS, Session, SessionError, SessionInfo, Sessions, Store, flush
+from .lines import dump
+from .seam import SESSIONS, Session, SessionError, SessionInfo, Sessions, Store, encode, flush
 from .transcript import as_markdown, as_text, one_line, plain
 
 

@@ -1,7 +1,7 @@
 """What every session store must do, as tests for pytest.
 
 Subclass `StoreConformance` as `TestMyStore`, and give it a `store` fixture that makes an empty store.
-The tests of `attach` and `delete` are skipped for a store that lacks them.
+The tests of `attach`, `evict` and `delete` are skipped for a store that lacks them.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import pytest
 
 from dsh_llm.seam import Block, Message, Reasoning, Text, ToolCall
 
-from .seam import Events, FullSession, LogEvent, Session, SessionError, SessionInfo, Sessions, Store, flush
+from .seam import Events, FullSession, FullStore, LogEvent, Session, SessionError, SessionInfo, Sessions, Store, flush
 
 __all__ = ["StoreConformance"]
 
@@ -241,6 +241,27 @@ class StoreConformance:
             cast(FullSession, second).recover()
             assert _texts(second) == ["hi", "Half"]
             assert second.events[-1].data["reason"] == {"kind": "interrupted"}
+
+    async def test_a_holder_that_was_evicted_logs_nothing_more(self, store: Store, tmp_path: Path) -> None:
+        sessions = _needs(store, "evict")
+        with (
+            closing(await store.open("s", tmp_path)) as old,
+            closing(await store.open("child", tmp_path, parent="s")) as child,
+        ):
+            _begin(old, "hi")
+            await flush(old)
+            await cast(FullStore, store).evict("s")
+            with closing(await sessions.attach("s", tmp_path)) as new:
+                assert list(new.events) == list(old.events)
+                for stale in (old, child):
+                    with pytest.raises(SessionError):
+                        stale.append("plugin/stale", {})
+                        await flush(stale)
+                old.close()
+                new.append("plugin/own", {})
+                await flush(new)
+                assert await sessions.in_use("s")
+                assert list(await store.read("s")) == list(new.events)
 
     async def test_a_follower_gets_each_event_once_and_ends_with_the_writer(self, store: Store, tmp_path: Path) -> None:
         heard: list[LogEvent] = []

@@ -9,9 +9,9 @@ from pathlib import Path
 import anyio
 
 from .folder import DRAFT, LOG
-from .lines import event_of, header_of, read_draft
+from .lines import header_of, read_draft
 from .lock import is_locked
-from .seam import Draft, History, LogEvent
+from .seam import Draft, History, LogEvent, event_of
 
 POLL = 0.05
 

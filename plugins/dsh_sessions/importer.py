@@ -13,8 +13,8 @@ from typing import Any
 
 from dsh_llm.seam import Json
 
-from .lines import decode, dump, encode, header_of, parse
-from .seam import Events, LogEvent, SessionError, SessionInfo
+from .lines import dump, header_of, parse
+from .seam import Events, LogEvent, SessionError, SessionInfo, decode, encode
 
 MAX_BYTES = 1 << 30
 _ZSTD = b"\x28\xb5\x2f\xfd"

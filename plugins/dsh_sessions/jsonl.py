@@ -16,10 +16,22 @@ from dsh_core import Context, home, plugin
 
 from .folder import LOG, TITLE, make, project_name, publish, session_name
 from .follower import follow
-from .lines import Contents, decode, dump, encode, header_of, load
+from .lines import Contents, dump, header_of, load
 from .lock import Lock, is_locked
-from .open_log import check_owner, now, up_to
-from .seam import SESSIONS, Draft, History, LogEvent, Session, SessionError, SessionInfo
+from .seam import (
+    SESSIONS,
+    Draft,
+    History,
+    LogEvent,
+    Session,
+    SessionError,
+    SessionInfo,
+    check_owner,
+    decode,
+    encode,
+    now,
+    up_to,
+)
 from .writer import Writer
 
 _READ_IN_A_THREAD = 1 << 20

@@ -10,9 +10,21 @@ from pydantic import BaseModel, Field
 
 from dsh_core import Context, plugin
 
-from .lines import encode, event_of
-from .open_log import OpenLog, check_owner, now, up_to
-from .seam import SESSIONS, Draft, History, LogEvent, Session, SessionError, SessionInfo
+from .seam import (
+    SESSIONS,
+    Draft,
+    History,
+    LogEvent,
+    OpenLog,
+    Session,
+    SessionError,
+    SessionInfo,
+    check_owner,
+    encode,
+    event_of,
+    now,
+    up_to,
+)
 
 
 class Config(BaseModel):

@@ -9,10 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from .folder import DRAFT, LOG, TITLE, private, publish, write_all
-from .lines import VERSION, Contents, encode, read_draft
+from .lines import VERSION, Contents, read_draft
 from .lock import Lock
-from .open_log import OpenLog, joined
-from .seam import Draft, LogEvent, SessionError, SessionInfo
+from .seam import Draft, LogEvent, OpenLog, SessionError, SessionInfo, encode, joined
 
 DRAFT_DELAY = 0.4
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from dsh_llm.seam import Json, Message, Reasoning, Text, ToolCall
 
@@ -68,13 +68,17 @@ class History:
     def mentions(events: Iterable[LogEvent], text: str) -> bool:
         """Whether a title, a prompt or an answer holds *text*, whatever its case. A search means this."""
         wanted = text.casefold()
+        return any(wanted in phrase.casefold() for phrase in History.phrases(events))
+
+    @staticmethod
+    def phrases(events: Iterable[LogEvent]) -> Iterator[str]:
+        """Each title, prompt and answer: what a store indexes for a search."""
         for event in events:
-            if (named := Events.TITLE.of(event)) and wanted in str(named["title"]).casefold():
-                return True
+            if named := Events.TITLE.of(event):
+                yield str(named["title"])
             message = History.message(event) if event.type != Events.TOOL_RESULT else None
-            if message and message.kind in ("", "user", "model") and wanted in message.text.casefold():
-                return True
-        return False
+            if message and message.kind in ("", "user", "model"):
+                yield message.text
 
     def add(self, event: LogEvent) -> None:
         """Take in the next event. A malformed one raises `ValueError`, and changes nothing."""

@@ -65,6 +65,9 @@ class FullStore(Store, Protocol):
     async def delete(self, id: str, cwd: Path | None = None) -> None:
         """Erase one session. One that is open is refused."""
 
+    async def evict(self, id: str) -> None:
+        """Take a session and those of its subagents from whoever holds them. An earlier holder can log nothing more."""
+
 
 async def flush(session: Session) -> None:
     """Wait until *session*'s events are stored. A store that does not write behind has nothing to wait for."""

@@ -12,8 +12,11 @@ from operator import attrgetter
 
 from dsh_llm.seam import Json, Message, Reasoning, Text
 
-from .lines import encode, event_of
-from .seam import Draft, Events, History, LogEvent, SessionError, SessionInfo
+from .codec import encode, event_of
+from .events import Events
+from .history import History
+from .log import LogEvent, SessionError, SessionInfo
+from .sharing import Draft
 
 
 def now() -> int:
@@ -21,6 +24,8 @@ def now() -> int:
 
 
 class OpenLog(ABC):
+    """A base for a store's `Session`, which then needs only the abstract methods."""
+
     def __init__(self, info: SessionInfo, events: list[LogEvent], history: History, warnings: list[str]) -> None:
         self.events = events
         self.warnings = warnings
