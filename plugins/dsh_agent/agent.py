@@ -74,7 +74,7 @@ class LiveAgent:
         self.parent = parent
         self.turn: Turn | None = None
         self.failed = False
-        self.holds = 0
+        self._holds = 0
         self.subagent_listeners = Listeners[Agent, AgentEvent](self.id)
         self._ctx = ctx
         self._host = host
@@ -319,13 +319,17 @@ class LiveAgent:
     def subscribe_subagents(self, listener: Callable[[Agent, AgentEvent], None]) -> Callable[[], None]:
         return self.subagent_listeners.add(listener)
 
+    @property
+    def held(self) -> bool:
+        return self._holds > 0
+
     @contextmanager
     def hold(self) -> Iterator[None]:
-        self.holds += 1
+        self._holds += 1
         try:
             yield
         finally:
-            self.holds -= 1
+            self._holds -= 1
             self._host.rest()
 
     async def recover(self, continuing: bool) -> None:

@@ -30,7 +30,7 @@ from dsh_tools.seam import offered_tools
 
 from . import images, record
 from .output import Output
-from .seam import PROMPT, PROMPTER, Role, Turn
+from .seam import PROMPT, PROMPTER, STEP_FACTS, Role, Turn
 
 BLANK_RETRIES = 2
 _NUDGE = "Your reply held no answer and no tool call. Go on: call a tool, or give your answer."
@@ -66,7 +66,8 @@ async def ask(gen: Generation, turn: Turn, output: Output | None) -> Reply:
     """Start a step, and give its answer as it was logged. No call has run yet, so a failure is tried again."""
     session = turn.agent.session
     turn.step += 1
-    turn.log(Events.STEP_START, generation=gen.number)
+    facts = {key: value for more in gen.contributions(STEP_FACTS).values() for key, value in more(gen).items()}
+    turn.log(Events.STEP_START, generation=gen.number, **facts)
     request = await request_for(gen, turn, output)
     record.log_settings(turn, request)
     first_tools = record.first_tools(session)

@@ -35,7 +35,7 @@ from dsh_sessions.seam import Events, LogEvent
 from dsh_tools.seam import POST_EXECUTE, Invocation, ToolResult
 
 from .config import Settings
-from .seam import AGENTS, BEFORE_STEP, Agent, Turn
+from .seam import AGENTS, BEFORE_STEP, TRACER, Agent, Turn
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
@@ -75,7 +75,7 @@ class Config(Settings):
         raise ValueError("OpenTelemetry is not installed. Install 'dsh-py[otel]', or disable this row")
 
 
-@plugin(uses=[optional(AGENTS)], config=Config)
+@plugin(provides=[TRACER], uses=[optional(AGENTS)], config=Config)
 async def otel(ctx: Context, config: Config) -> None:
     """Send traces to an OpenTelemetry collector."""
     key = ("otel", config.endpoint, tuple(config.headers.items()), config.service_name, config.timeout_ms)
@@ -125,6 +125,7 @@ async def otel(ctx: Context, config: Config) -> None:
                 span.set_attribute("gen_ai.tool.call.result", clean(result.text))
         return result
 
+    ctx.provide(TRACER, traces.tracer)
     ctx.on(BEFORE_STEP, lambda gen, caller: traces.follow(Turn.of(caller).agent))
     ctx.on(STREAM, chat, prepend=True)
     ctx.on(RETRY, retried)
@@ -159,7 +160,7 @@ class Traces:
 
     def __init__(self, tracer: Tracer) -> None:
         self.turns: dict[str, TurnTrace] = {}
-        self._tracer = tracer
+        self.tracer = tracer
 
     def start(self, operation: str, target: str, parent: Span | None, facts: Json, at: int | None = None) -> Span:
         from opentelemetry.trace import SpanKind, set_span_in_context
@@ -167,7 +168,7 @@ class Traces:
         kind = SpanKind.CLIENT if operation == "chat" else SpanKind.INTERNAL
         attributes = _given({"gen_ai.operation.name": operation, **facts})
         context = set_span_in_context(parent) if parent else None
-        return self._tracer.start_span(f"{operation} {target}", context, kind, attributes, start_time=at)
+        return self.tracer.start_span(f"{operation} {target}", context, kind, attributes, start_time=at)
 
     def follow(self, agent: Agent) -> None:
         """Trace the turn that *agent* is in, if it is in one."""
@@ -188,7 +189,7 @@ class Traces:
                 "dsh.rows.refused": tuple(problem.row for problem in report.problems if problem.row),
             }
             began = int((report.time - report.seconds) * 1e9)
-            span = self._tracer.start_span("dsh.reload", attributes=_given(facts), start_time=began)
+            span = self.tracer.start_span("dsh.reload", attributes=_given(facts), start_time=began)
             _end(span, report.kind == "refused" and "REFUSED", int(report.time * 1e9))
 
 

@@ -18,6 +18,7 @@ from .replay import seq_of, since
 from .seam import Turn
 
 TOOL = "final_result"
+_FAULT = "output-fault"
 _FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.S)
 
 
@@ -33,9 +34,12 @@ class Output:
     def asked_for(self, request: Request, model: ModelInfo) -> Request:
         """*request*, held to the schema by the provider where it can be, and by a forced tool otherwise."""
         schema = _wrap(self._schema) if self._wrapped else self._schema
+        history = self._turn.agent.session.history
+        if history and history[-1][1].kind == _FAULT:  # it has finished its work, and needs only to put it in shape
+            request = replace(request, tools=())
         if model.takes_schema(with_tools=bool(request.tools)):
             return replace(request, response_schema=schema)
-        tool = ToolSpec(TOOL, "Give your final answer. Call this last, and alone.", schema)
+        tool = ToolSpec(TOOL, "Send your reply to the user. Every reply must be sent with this tool.", schema)
         return replace(request, tools=(*request.tools, tool), tool_choice="required" if request.tools else tool)
 
     async def judge_call(self, call: ToolCall) -> ToolResult:
@@ -50,7 +54,7 @@ class Output:
         header = Events.REQUEST_HEADER.last(self._turn.agent.session)
         by_tool = header and any(tool["name"] == TOOL for tool in header["header"]["tools"])
         advice = f"Give your answer by calling {TOOL}." if by_tool else "Answer again, with only the JSON."
-        say(self._turn.agent.session, Message.user(f"{fault}\n{advice}", "output-fault"))
+        say(self._turn.agent.session, Message.user(f"{fault}\n{advice}", _FAULT))
         return False
 
     def check_retries(self) -> None:

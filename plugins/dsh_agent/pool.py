@@ -20,10 +20,9 @@ from dsh_core import Context, plugin
 from dsh_llm.seam import RETRY, Retry, Usage
 from dsh_sessions.seam import SESSIONS, Events, Session, SessionError, Sessions
 
-from . import rights
 from .agent import LiveAgent
 from .config import Settings
-from .seam import AGENTS, LOOP, RUNNERS, Options, Runner, Turn
+from .seam import AGENTS, LOOP, RUNNERS, Options, Runner, Turn, logged_options, resumed_options
 
 REMEMBERED = 256
 """For how many closed agents the pool keeps the options that a log cannot give back, such as the answerer."""
@@ -55,7 +54,7 @@ class Entry:
             return False
         if not (agent := self.agent):
             return True
-        is_held = agent.holds and not (self.released or agent.choices.of_session.parent)
+        is_held = agent.held and not (self.released or agent.choices.of_session.parent)
         return not (agent.busy or is_held)
 
     async def leave(self) -> None:
@@ -201,7 +200,7 @@ class Pool:
             stayed = before and before.to_json() == agent.state.options and not (given and released)
             if session.events and not stayed:
                 asked = given or replace(options.with_json({}), plan=False)
-                options, warnings = rights.resumed(gen, session, asked)
+                options, warnings = resumed_options(gen, session, asked)
                 agent.choices.cap = asked.sandbox
                 if isinstance(session.warnings, list):
                     session.warnings.extend(warnings)
@@ -215,7 +214,7 @@ class Pool:
             session = await sessions.attach(entry.id, cwd, create=False)
             before, _ = self._agents.closed.get(entry.id, (Options(cwd), False))
             agent = self._admit(entry, session, before)
-        agent.choices.of_session = agent.choices.of_session.with_json(rights.logged(session, orphan=True))
+        agent.choices.of_session = agent.choices.of_session.with_json(logged_options(session, orphan=True))
         await agent.recover(continuing=True)
 
     def _admit(self, entry: Entry, session: Session, options: Options) -> LiveAgent:

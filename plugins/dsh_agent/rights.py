@@ -1,20 +1,17 @@
-"""What an agent may do: its options, narrowed by its role and its parent, and never widened by a resume."""
+"""What an agent may do: its options, narrowed by its role and its parent."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 from dsh_core import Generation
 from dsh_llm.seam import Json, LlmError
-from dsh_sandbox.seam import MODES, POLICY, Mode
-from dsh_sessions.seam import Events, Session
+from dsh_sandbox.seam import MODES, Mode
 from dsh_tools.seam import Caller
 
 from .questions import is_relay
-from .seam import AGENT_STATE, Options, Role
+from .seam import CEILINGS, Options, Role, default_mode
 
 
 def tightest(*modes: Mode | None) -> Mode | None:
@@ -35,9 +32,11 @@ def effective(gen: Generation | None, own: Options, above: Caller | None) -> Opt
         role = None
     if role is None:  # the turn is about to fail for that, and until then it may do nothing
         return replace(own, ceiling="read-only", tools=())
-    if not (own.plan or above or role.sandbox or role.tools is not None):
+    ceilings = gen.contributions(CEILINGS).values() if gen else ()
+    if not (own.plan or above or ceilings or role.sandbox or role.tools is not None):
         return own
-    ceiling, tools = tightest("read-only" if own.plan else own.ceiling, role.sandbox), _common(own.tools, role.tools)
+    ceiling = tightest("read-only" if own.plan else own.ceiling, role.sandbox, *ceilings)
+    tools = _common(own.tools, role.tools)
     if above is None:
         return replace(own, ceiling=ceiling, tools=tools)
     return replace(
@@ -52,31 +51,5 @@ def effective(gen: Generation | None, own: Options, above: Caller | None) -> Opt
 
 def inherited(gen: Generation, caller: Caller) -> Json:
     """What a subagent's turn logs of its permissions, for the day that its session is opened without its parent."""
-    mode = caller.sandbox or _default_mode(gen, caller.cwd)
+    mode = caller.sandbox or default_mode(gen, caller.cwd)
     return Options(caller.cwd, sandbox=mode, ceiling=caller.ceiling, tools=caller.tools).to_json()
-
-
-def logged(session: Session, orphan: bool) -> dict[str, Any]:
-    """The options that *session* last had. A subagent that is opened with no parent keeps its parent's limits."""
-    options, started = dict(AGENT_STATE.of(session).options), Events.TURN_START.last(session)
-    if orphan and session.info.parent and started:
-        # The first release did not log what a subagent was allowed.
-        options |= started.get("inherited", {} if options else {"sandbox": "read-only"})
-    return options
-
-
-def resumed(gen: Generation, session: Session, given: Options) -> tuple[Options, list[str]]:
-    """*given*, with what it leaves unset taken from the log; and what the user should be told."""
-    id, before, warnings = session.info.id, logged(session, orphan=not given.parent), []
-    mode = before.get("sandbox")
-    if mode and not given.sandbox and tightest(mode, _default_mode(gen, given.cwd)) != mode:
-        warnings.append(f"Session {id!r} last ran with {mode}. A resume keeps that only with --sandbox {mode}.")
-        del before["sandbox"]
-    chosen = given.to_json()
-    folders = dict.fromkeys((*before.get("folders", ()), *chosen.get("folders", ())))
-    return given.with_json({**before, **chosen, "folders": list(folders)}), warnings
-
-
-def _default_mode(gen: Generation, cwd: Path) -> Mode:
-    policies = gen.get(POLICY)
-    return policies.resolve(gen, cwd).mode if policies else "read-only"

@@ -6,8 +6,8 @@ import sys
 import anyio
 import pytest
 
-from dsh_agent.harness import Harness
-from dsh_agent.seam import BEFORE_END, BEFORE_STEP, LOOP, PROMPT, SESSION_START, TURN_ENDING, Turn
+from dsh_agent.harness import Harness, Options
+from dsh_agent.seam import BEFORE_END, BEFORE_STEP, CEILINGS, LOOP, PROMPT, SESSION_START, STEP_FACTS, TURN_ENDING, Turn
 from dsh_core import CompositionError, plugin
 from tests.support.harness import listen, logged, offer, runners, running
 from tests.support.model_server import Call, Drop, Fail, Gate, Say, Think, call
@@ -48,6 +48,21 @@ async def test_every_ending_is_announced_once_before_it_is_logged(harness, model
         assert [data["ending"] for data in logged(agent, "test/ending")] == ["completed", "error", "aborted"]
         assert agent.session.events[-2].type == "test/ending"
     assert "a broken listener" in caplog.text
+
+
+async def test_a_plugin_sets_a_ceiling_and_adds_facts_to_each_step(harness, model, work):
+    @plugin
+    def worker(ctx):
+        ctx.contribute(CEILINGS, ctx.id, "read-only")
+        ctx.contribute(STEP_FACTS, ctx.id, lambda gen: {"worker": "w1"})
+
+    async with harness.tree.edit() as edit:
+        edit.add("worker", worker)
+    model.will(call("write", file_path="a", content="x"), "No.")
+    async with harness.agent(options=Options(sandbox="danger-full-access")) as agent:
+        await agent.run("Go")
+        assert [step["worker"] for step in logged(agent, "step/start")] == ["w1", "w1"]
+    assert not (work / "a").exists()
 
 
 async def await_a_cancelled_task():

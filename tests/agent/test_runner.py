@@ -1,6 +1,5 @@
 """A session is driven through its log alone: waiting prompts, questions, notices and turns that were cut off."""
 
-
 import anyio
 import pytest
 

@@ -2,16 +2,20 @@
 
 from .agents import AGENTS, RUNNERS, Agent, AgentEvent, Agents, Ending, Progress, Prompt, Runner, Runners, TurnResult
 from .options import LATER, ROLES, Limits, Options, Role, TurnSpec
+from .resuming import default_mode, logged_options, resumed_options
 from .state import AGENT_STATE, AgentState, OpenQuestion, OpenTurn, QueuedPrompt, notify
 from .subagents import run_subagent, subagent_options
 from .turns import (
     BEFORE_END,
     BEFORE_STEP,
+    CEILINGS,
     COMPACTOR,
     LOOP,
     PROMPT,
     PROMPTER,
     SESSION_START,
+    STEP_FACTS,
+    TRACER,
     TURN_ENDING,
     Compactor,
     Loop,
@@ -27,6 +31,7 @@ __all__ = [
     "AGENT_STATE",
     "BEFORE_END",
     "BEFORE_STEP",
+    "CEILINGS",
     "COMPACTOR",
     "LATER",
     "LOOP",
@@ -35,6 +40,8 @@ __all__ = [
     "ROLES",
     "RUNNERS",
     "SESSION_START",
+    "STEP_FACTS",
+    "TRACER",
     "TURN_ENDING",
     "Agent",
     "AgentEvent",
@@ -58,9 +65,12 @@ __all__ = [
     "Turn",
     "TurnResult",
     "TurnSpec",
+    "default_mode",
     "hold_agent",
+    "logged_options",
     "notify",
     "progress",
+    "resumed_options",
     "run_subagent",
     "subagent_options",
 ]

@@ -156,6 +156,10 @@ class Runner(Agent, Protocol):
     async def compact(self, instructions: str = "") -> bool:
         """As `Agent.compact`. *instructions* tell the summariser what to keep."""
 
+    @property
+    def held(self) -> bool:
+        """Whether something is inside `hold`."""
+
     def hold(self) -> AbstractContextManager[None]:
         """Keep the pool from closing this agent, for work that outlasts a turn. `Agents.release` still does."""
 

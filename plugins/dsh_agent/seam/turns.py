@@ -6,10 +6,11 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from dsh_core import Event, Flag, Generation, Point, Service
-from dsh_llm.seam import LlmError, ToolSpec, Usage
+from dsh_llm.seam import Json, LlmError, ToolSpec, Usage
+from dsh_sandbox.seam import MODES, Mode
 from dsh_sessions.seam import LogEvent
 from dsh_tools.seam import Caller, Invocation
 
@@ -121,6 +122,12 @@ LOOP = Service[Loop]("agent-loop")
 PROMPTER = Service[Prompter]("system-prompt")
 COMPACTOR = Service[Compactor]("compaction")
 PROMPT = Point[Section]("agent/prompt", check=_is_section)
+CEILINGS = Point[Mode]("agent/ceilings", check=lambda mode: mode in MODES)
+"""The tightest of these binds every agent, whatever its options and its log say."""
+STEP_FACTS = Point[Callable[[Generation], Json]]("agent/step-facts", check=callable)
+"""Each gives more keys for the data of `step/start`, such as the machine that ran the step."""
+TRACER = Service[Any]("tracer")
+"""The OpenTelemetry tracer of the row `otel`, for spans of a plugin's own."""
 
 SESSION_START = Event[Generation, Caller, Literal["startup", "resume"]]("agent/session-start")
 """Serial, before the first prompt that an agent takes after its log is opened. A listener may append messages."""

@@ -1,0 +1,40 @@
+"""The options that a session has when it is opened afresh. A resume never widens them."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from dsh_core import Generation
+from dsh_sandbox.seam import MODES, POLICY, Mode
+from dsh_sessions.seam import Events, Session
+
+from .options import Options
+from .state import AGENT_STATE
+
+
+def logged_options(session: Session, *, orphan: bool) -> dict[str, Any]:
+    """The options that *session* last had. A subagent that is opened with no parent keeps its parent's limits."""
+    options, started = dict(AGENT_STATE.of(session).options), Events.TURN_START.last(session)
+    if orphan and session.info.parent and started:
+        # The first release did not log what a subagent was allowed.
+        options |= started.get("inherited", {} if options else {"sandbox": "read-only"})
+    return options
+
+
+def resumed_options(gen: Generation, session: Session, given: Options) -> tuple[Options, list[str]]:
+    """*given*, with what it leaves unset taken from the log; and what the user should be told."""
+    id, before, warnings = session.info.id, logged_options(session, orphan=not given.parent), []
+    mode = before.get("sandbox")
+    if mode and not given.sandbox and MODES.index(mode) > MODES.index(default_mode(gen, given.cwd)):
+        warnings.append(f"Session {id!r} last ran with {mode}. A resume keeps that only with --sandbox {mode}.")
+        del before["sandbox"]
+    chosen = given.to_json()
+    folders = dict.fromkeys((*before.get("folders", ()), *chosen.get("folders", ())))
+    return given.with_json({**before, **chosen, "folders": list(folders)}), warnings
+
+
+def default_mode(gen: Generation, cwd: Path) -> Mode:
+    """The sandbox mode of an agent that names none."""
+    policies = gen.get(POLICY)
+    return policies.resolve(gen, cwd).mode if policies else "read-only"
