@@ -23,7 +23,6 @@ from .choices import Choices
 from .driver import Driver
 from .listeners import Listeners
 from .questions import log_answer
-from .record import as_message
 from .seam import (
     AGENT_STATE,
     COMPACTOR,
@@ -38,6 +37,7 @@ from .seam import (
     Turn,
     TurnResult,
     TurnSpec,
+    as_message,
     notify,
 )
 

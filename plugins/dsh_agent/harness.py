@@ -24,7 +24,6 @@ from dsh_sessions.seam import SESSIONS, SessionError
 from dsh_tools.seam import Deps, make_tool
 
 from .arguments import CodeArguments, Run, RunArguments
-from .record import as_message
 from .seam import (
     AGENT_STATE,
     AGENTS,
@@ -40,6 +39,7 @@ from .seam import (
     Runner,
     TurnResult,
     TurnSpec,
+    as_message,
 )
 from .tool_events import ToolFinished, ToolStarted, typed
 

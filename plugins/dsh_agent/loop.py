@@ -70,7 +70,9 @@ class Steps:
 
         with self._ctx.lease() as gen:
             reply = await ask(gen, turn, output)
-        if reply.finish in ENDINGS:
+        # A small model that must call a tool, and wants to answer in words, talks on until it is cut off.
+        rambled = output and output.by_tool and reply.finish == "max-tokens" and reply.message.text
+        if reply.finish in ENDINGS and not rambled:
             turn.log(Events.STEP_END, usage=reply.usage.to_json())
             return await self._cut_short(turn, reply)
         turn.overflows = 0

@@ -51,11 +51,14 @@ class Output:
         fenced = _FENCED.fullmatch(text)
         if not (fault := await self._judge(fenced[1] if fenced else text)):
             return True
-        header = Events.REQUEST_HEADER.last(self._turn.agent.session)
-        by_tool = header and any(tool["name"] == TOOL for tool in header["header"]["tools"])
-        advice = f"Give your answer by calling {TOOL}." if by_tool else "Answer again, with only the JSON."
-        say(self._turn.agent.session, Message.user(f"{fault}\n{advice}", _FAULT))
+        say(self._turn.agent.session, Message.user(f"{fault}\nGive that answer again, in the form asked for.", _FAULT))
         return False
+
+    @property
+    def by_tool(self) -> bool:
+        """Whether the last request asked for the value as a call."""
+        header = Events.REQUEST_HEADER.last(self._turn.agent.session)
+        return bool(header and any(tool["name"] == TOOL for tool in header["header"]["tools"]))
 
     def check_retries(self) -> None:
         """Raise `LlmError` if the model has had all its tries."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 from dsh_llm.seam import (
     Block,
@@ -24,7 +23,7 @@ from dsh_sessions.seam import Events, Session
 from dsh_tools.seam import ToolResult
 
 from .replay import open_step, typed_output
-from .seam import AGENT_STATE, Ending, Prompt, Turn
+from .seam import AGENT_STATE, Ending, Turn
 
 NOT_STARTED = replace(
     ToolResult.error("The turn ended before this call started. It did not run."), meta={"outcome": "not-started"}
@@ -144,14 +143,3 @@ def log_end(turn: Turn, ending: Ending) -> None:
     output = typed_output(turn.agent.session) if ending == "completed" else None
     data = {"turn": turn.number, "reason": reason, "usage": turn.usage.to_json()}
     turn.agent.session.append(Events.TURN_END, {**data, "output": output["value"]} if output else data)
-
-
-def as_message(prompt: Prompt) -> Message:
-    if isinstance(prompt, Message):
-        return prompt
-    if isinstance(prompt, str):
-        return Message.user(prompt)
-    blocks: tuple[Any, ...] = tuple(prompt) if isinstance(prompt, Iterable) else (None,)
-    if all(isinstance(block, Block) for block in blocks):
-        return Message("user", blocks, kind="user")
-    raise TypeError(f"A prompt is text, a Message, or a list of blocks such as Text and Image. This is {prompt!r}.")

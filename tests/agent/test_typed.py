@@ -79,9 +79,10 @@ async def test_any_type_can_be_the_output(bare, model, output, value, wanted):
 
 
 async def test_an_answer_in_words_is_taken_if_it_is_the_value(bare, model):
-    model.will("It is 42.", '```json\n{"total": 42, "due": "2027-01-31"}\n```')
-    assert (await bare.run("Total?", output=Invoice)).output.total == 42
-    assert "calling final_result" in model.requests[1].texts()[-1]
+    model.will("It is 42.", Say("It is, it is, it", cut_off=True), '```json\n{"total": 42, "due": "2027-01-31"}\n```')
+    assert (await bare.run("Total?", output=Invoice, tools=[look_up])).output.total == 42
+    assert "not JSON" in model.requests[1].texts()[-1]
+    assert [request.tools for request in model.requests] == [["look_up", "final_result"], *[["final_result"]] * 2]
 
 
 async def test_invalid_output_goes_back_only_so_often(bare, model):

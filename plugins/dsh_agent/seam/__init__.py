@@ -1,6 +1,19 @@
 """The agent seam: what front ends drive, and where plugins add to a turn."""
 
-from .agents import AGENTS, RUNNERS, Agent, AgentEvent, Agents, Ending, Progress, Prompt, Runner, Runners, TurnResult
+from .agents import (
+    AGENTS,
+    RUNNERS,
+    Agent,
+    AgentEvent,
+    Agents,
+    Ending,
+    Progress,
+    Prompt,
+    Runner,
+    Runners,
+    TurnResult,
+    as_message,
+)
 from .options import LATER, ROLES, Limits, Options, Role, TurnSpec
 from .resuming import default_mode, logged_options, resumed_options
 from .state import AGENT_STATE, AgentState, OpenQuestion, OpenTurn, QueuedPrompt, notify
@@ -65,6 +78,7 @@ __all__ = [
     "Turn",
     "TurnResult",
     "TurnSpec",
+    "as_message",
     "default_mode",
     "hold_agent",
     "logged_options",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, Literal, Protocol, cast
@@ -36,6 +36,18 @@ Ending = Literal["completed", "aborted", "error", "max-tokens", "blocked", "wait
 
 A turn that is `waiting` for a person, or was `paused`, is still open in its log, and `Runner.drive` continues it.
 """
+
+
+def as_message(prompt: Prompt) -> Message:
+    """*prompt* as the message that is logged. Raises `TypeError` if it is no prompt."""
+    if isinstance(prompt, Message):
+        return prompt
+    if isinstance(prompt, str):
+        return Message.user(prompt)
+    blocks: tuple[Any, ...] = tuple(prompt) if isinstance(prompt, Iterable) else (None,)
+    if all(isinstance(block, Block) for block in blocks):
+        return Message("user", blocks, kind="user")
+    raise TypeError(f"A prompt is text, a Message, or a list of blocks such as Text and Image. This is {prompt!r}.")
 
 
 @dataclass(frozen=True, slots=True)
