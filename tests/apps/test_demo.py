@@ -35,11 +35,11 @@ def test_the_demo_shows_each_promise_and_leaves_nothing_behind(tmp_path, home):
     assert [path.name for path in home.iterdir()] == ["cordis.patch.yml"]
 
 
-def test_the_demo_is_honest_where_no_sandbox_starts(tmp_path):
+def test_the_demo_says_so_where_bubblewrap_cannot_start(tmp_path):
     broken = tmp_path / "bwrap"
     broken.write_text("#!/bin/sh\necho 'bwrap: No permissions to create a new namespace' >&2\nexit 1\n")
     broken.chmod(0o755)
     out, err = demo(tmp_path, PATH=f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    assert err.startswith("dsh: The bubblewrap sandbox failed")
+    assert err.startswith("dsh: bubblewrap cannot start") and "under Landlock" in err
     assert "No permissions to create a new namespace" in err and "backend: landlock" in err
-    assert "No sandbox could start" in out and "was written" not in out and "STILL HERE" in out
+    assert "hello.txt was written, and the home was not changed" in out and "STILL HERE" in out

@@ -114,7 +114,8 @@ async def test_results_are_also_plain_data(bench):
 
 
 async def test_a_commands_colours_go_and_what_it_left_behind_is_named(bench):
-    assert await bench.ok("bash", command=r"printf '\e[1;31mred\e[0m & \e]0;title\a' 2>&1 && true") == "red & "
+    dressed = r"printf '\e[1;31m\e[Kred\e(B\e[m & \e]8;;file:///a\alink\e]8;;\a' 2>&1 && true"
+    assert await bench.ok("bash", command=dressed) == "red & link"
     assert "use run_in_background" in await bench.ok("bash", command="nohup sleep 300 >/dev/null &")
 
 

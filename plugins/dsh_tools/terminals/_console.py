@@ -40,7 +40,7 @@ class Tail:
             self._size, self._dropped = self._size - dropped, self._dropped + dropped
 
     def __str__(self) -> str:
-        text = without_escapes("".join(self._pieces))
+        text = without_escapes("".join(self._pieces), terminal=True)
         # A carriage return starts its line again, as a progress bar does.
         shown = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
         return f"[{self._dropped} earlier characters are gone]\n{shown}" if self._dropped else shown
@@ -167,7 +167,7 @@ class Console:
             self.scrollback.add(text)
             self._unread.add(text)
             if self.on_output:
-                self.on_output(without_escapes(text).replace("\r\n", "\n"))
+                self.on_output(without_escapes(text, terminal=True).replace("\r\n", "\n"))
 
     def _announce(self) -> None:
         self._changed.set()
