@@ -5,12 +5,13 @@ import subprocess
 import sys
 import threading
 import urllib.request
+from contextlib import aclosing
 from pathlib import Path
 
 import pytest
 
 from dsh_agent.seam import Options, Progress
-from dsh_conversation.seam import COMMAND_SOURCES, CommandError
+from dsh_conversation.seam import COMMAND_SOURCES, CONVERSATIONS, CommandError
 from tests.support.model_server import call
 from tests.support.parts import program
 
@@ -67,6 +68,16 @@ async def test_questions_progress_and_prompts(harness, model, person, urls, prot
         "MCP server connected, with 2 tools and 1 prompts"
         in next(r for r in harness.tree.rows() if r.id == "mcp").effects
     )
+
+
+async def test_a_servers_prompt_can_be_the_first_thing_sent(harness, model, urls):
+    await mount(harness, url=urls[0])
+    model.will("Fine.")
+    with harness.tree.lease() as gen:
+        conversation = gen[CONVERSATIONS].open(Options())
+    async with aclosing(conversation):
+        await conversation.submit("/mcp__s__review a.py speed").done.wait()
+    assert "Review a.py for speed." in "".join(model.requests[0].texts())
 
 
 async def test_signing_in_refreshing_and_signing_out(harness, model, urls, home, monkeypatch):

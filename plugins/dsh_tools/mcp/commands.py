@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from dsh_conversation.seam import COMMAND_SOURCES, Chat, Command, CommandError
+from dsh_conversation.seam import COMMAND_MISSING, COMMAND_SOURCES, Chat, Command, CommandError
 from dsh_core import Context, Generation, plugin
 from dsh_credentials.seam import SECRETS, Secrets
 from dsh_llm.seam import Block, Json, Text
@@ -29,6 +29,7 @@ _USAGE = "[restart|login|logout SERVER]"
 def commands(ctx: Context) -> None:
     """The command `/mcp`, and a command for each prompt of an MCP server."""
     ctx.contribute(COMMAND_SOURCES, ctx.id, _commands)
+    ctx.on(COMMAND_MISSING, _start_for_prompt)
     ctx.contribute(DOCTOR, ctx.id, _examine)
     ctx.contribute(SECRETS, ctx.id, Secrets(files=[token_folder()]))
 
@@ -43,6 +44,12 @@ async def _commands(gen: Generation, cwd: Path) -> Mapping[str, Command]:
             name = full_name(server.name, prompt["name"])
             found[name] = Command(partial(_prompt, name, server, prompt), summary, _usage(prompt))
     return found
+
+
+async def _start_for_prompt(gen: Generation, cwd: Path, name: str) -> None:
+    """A server's prompts are known only once it has started."""
+    if name.startswith("mcp__"):
+        await _started(gen, cwd)
 
 
 async def _mcp(chat: Chat, gen: Generation, argument: str) -> None:
