@@ -25,6 +25,7 @@ from dsh_sessions.seam import SESSIONS, Events, LogEvent, SessionError, Sessions
 from . import catalog
 from .binding import Binding
 from .feed import Feed
+from .held import HELD, HOLD, Held
 from .questions import HeldQuestions
 from .seam import (
     COMMAND_MISSING,
@@ -71,8 +72,8 @@ class LiveConversation:
     ) -> None:
         self._ctx, self._tasks = ctx, tasks
         self._feed = Feed(ctx)
-        self._held = HeldQuestions(self._feed)
-        self._answerer = self._held if remote else options.answerer
+        self._questions = HeldQuestions(self._feed)
+        self._answerer = self._questions if remote else options.answerer
         self._binding = Binding(
             ctx,
             tasks,
@@ -89,10 +90,10 @@ class LiveConversation:
         """Held while a submission is read and stored, so that they keep their order."""
         self._line = anyio.Lock(fast_acquire=True)
         """Held for a turn, and for a command that cannot run during one."""
-        self._unlogged: set[str] = set()
-        """The ids of the commands in line, and of the messages behind them, which wait in memory alone."""
-        self._queued: set[str] = set()
-        """The ids of the pending messages that were put in the log's queue."""
+        self._held_back: set[str] = set()
+        """The ids of the commands in line, and of the messages behind them, which the agent's queue must not have."""
+        self._stored: set[str] = set()
+        """The ids of the pending messages that were put in the log, to wait in the agent's queue or in `HELD`."""
         self._idle = Flag()
         self._idle.set()
         self._closed = False
@@ -110,7 +111,7 @@ class LiveConversation:
     @property
     def unfinished(self) -> bool:
         logged = self._feed.logged
-        return bool(logged.turn or logged.queue)
+        return bool(logged.turn or logged.queue or self._left_behind())
 
     @property
     def state(self) -> State:
@@ -149,7 +150,7 @@ class LiveConversation:
     async def switch(self, session_id: str | None) -> None:
         if self._tied_to:
             raise CommandError("Here the client picks the session. /clear forgets the conversation in this one.")
-        self._withdraw(self._pending)  # they go to the next session
+        self._withdraw(submission.id for submission in self._pending)  # they go to the next session
         if session_id is None:
             await self._binding.begin_afresh()
         else:
@@ -208,7 +209,7 @@ class LiveConversation:
         return self.busy
 
     def answer(self, id: str, answer: object) -> None:
-        self._held.answer(id, answer)
+        self._questions.answer(id, answer)
 
     async def rewind(self, turn: int) -> None:
         async with self._binding.using():
@@ -269,7 +270,7 @@ class LiveConversation:
                             await work(submission)
                         finally:
                             if not self._closed:  # else it stays in the log, for whoever opens that next
-                                self._withdraw([submission])
+                                self._withdraw([submission.id])
                 except Exception as error:
                     self._fail(submission, error)
                 except anyio.get_cancelled_exc_class() as error:
@@ -278,8 +279,8 @@ class LiveConversation:
         finally:
             del self._pending[submission]
             submission.cancelled = scope.cancel_called
-            self._unlogged.discard(submission.id)
-            self._queued.discard(submission.id)
+            self._held_back.discard(submission.id)
+            self._stored.discard(submission.id)
             if submission.id not in self._feed.logged.inbox:
                 state.waiting.pop(submission.id, None)
             submission.accepted.set()
@@ -302,19 +303,46 @@ class LiveConversation:
                 message = await self._with_attachments(message, _first_text(message) if how.mentions else "")
                 if await self._store(message, how):
                     return
+            elif not command.anytime:
+                await self._hold(message, how, command=True)
             submission.accepted.set()
         prompt: Message | None = message
         if command and command.anytime:
             prompt = await self._run_command(message, submission)
             if not prompt or await self._store(prompt, how):
                 return
-        elif command:
-            self._unlogged.add(submission.id)
         async with self._line:
+            if self._binding.agent and (left := self._left_behind()):
+                submission.result = await self._take_up(left)
+                if message is GO_ON:
+                    return
+            if self._was_seen_to(submission.id):
+                return
             if command and not command.anytime:
                 prompt = await self._run_command(message, submission)
             if prompt:
                 submission.result = await self._turn(prompt, how.spec, submission)
+
+    def _left_behind(self) -> list[Held]:
+        """What an earlier process had acknowledged, and held back for a command."""
+        return [held for id, held in self._feed.folded(HELD).items() if id not in self._held_back]
+
+    async def _take_up(self, left: Sequence[Held]) -> TurnResult | None:
+        result = await (await self._binding.get()).drive()
+        for held in left:
+            message, spec = Message.from_json(held["message"]), TurnSpec().with_json(held["spec"])
+            submission = Submission(message.id)
+            try:
+                if prompt := await self._run_command(message, submission) if held["command"] else message:
+                    result = await self._turn(prompt, spec if held["spec"] else None, submission)
+            except Exception as error:
+                self._fail(submission, error)
+            self._withdraw([message.id])
+        return result
+
+    def _was_seen_to(self, id: str) -> bool:
+        """Whether something that was ahead of it in line, such as `GO_ON`, has run it from the log."""
+        return id in self._stored and id not in self._feed.logged.queue and id not in self._feed.folded(HELD)
 
     @property
     def _turning(self) -> bool:
@@ -336,28 +364,32 @@ class LiveConversation:
         return command
 
     async def _store(self, message: Message, how: _How) -> bool:
-        """Put *message* in the log, and say whether it has joined a running turn.
-
-        Behind a command it waits in memory, since that may change the session or send a prompt of its own.
-        """
+        """Put *message* in the log, and say whether it has joined a running turn."""
         agent = await self._binding.get()
         joins = how.steer and self._turning
         if message is GO_ON:
             return False
-        if self._unlogged and not joins:
-            self._unlogged.add(message.id)
+        if (self._held_back or self._left_behind()) and not joins:
+            await self._hold(message, how, command=False)
             return False
         await agent.submit(message, steer=joins, spec=how.spec)
         if message.id in agent.state.queue:
-            self._queued.add(message.id)
-        return joins and message.id not in self._queued
+            self._stored.add(message.id)
+        return joins and message.id not in self._stored
+
+    async def _hold(self, message: Message, how: _How, *, command: bool) -> None:
+        self._held_back.add(message.id)
+        must_wait = len(self._pending) > 1 or self._left_behind()
+        if must_wait and (agent := self._binding.agent):
+            spec = how.spec.to_json() if how.spec else {}
+            HOLD.append(agent.session, {"message": message.to_json(), "command": command, "spec": spec})
+            self._stored.add(message.id)
+            await flush(agent.session)
 
     async def _turn(self, message: Message, spec: TurnSpec | None, submission: Submission) -> TurnResult | None:
         await _let_sender_go_first()
         agent = await self._binding.get()
-        self._unlogged.discard(submission.id)
-        if message.id in self._queued and message.id not in agent.state.queue:  # `GO_ON` has seen to it
-            return None
+        self._held_back.discard(submission.id)
         ended = agent.session.last(Events.TURN_END)
         if message is not GO_ON:
             result = await agent.run(message, spec=spec)
@@ -377,6 +409,8 @@ class LiveConversation:
         name, argument = catalog.split(line) or ("", "")
         self.state.waiting.pop(submission.id, None)
         self.notify(UserMessage(line))
+        if self._withdraw([submission.id]):  # so that a crash never repeats it
+            await flush((await self.agent()).session)
         with self._ctx.lease() as gen:
             if not (command := (await catalog.commands_in(gen, self.options.cwd)).get(name)):
                 raise CommandError(f"The command /{name} has gone.")
@@ -412,12 +446,19 @@ class LiveConversation:
             self.notify(Notice(warning, "warning"))
         return message
 
-    def _withdraw(self, submissions: Iterable[Submission]) -> None:
-        if agent := self._binding.agent:
-            ids = [submission.id for submission in submissions if submission.id in agent.state.queue]
-            self._queued.difference_update(ids)
-            with suppress(SessionError):  # a full disk, which the turn reports
-                agent.withdraw(ids)
+    def _withdraw(self, ids: Iterable[str]) -> bool:
+        """Take these messages out of the log's waiting ones, and say whether any was there."""
+        if not (agent := self._binding.agent):
+            return False
+        wanted = set(ids)
+        queued = [id for id in agent.state.queue if id in wanted]
+        held = [id for id in HELD.of(agent.session) if id in wanted]
+        self._stored.difference_update(queued, held)
+        with suppress(SessionError):  # a full disk, which the turn reports
+            agent.withdraw(queued)
+            if held:
+                Events.WITHDRAWN.append(agent.session, {"ids": held})
+        return bool(queued or held)
 
     def _fail(self, submission: Submission, error: BaseException) -> None:
         submission.error = _explain(error)

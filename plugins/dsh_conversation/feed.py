@@ -7,15 +7,17 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
+from typing import TypeVar
 
 from dsh_agent.seam import AGENT_STATE, Agent, AgentEvent, AgentState, Progress
 from dsh_core import Context
 from dsh_llm.seam import BlockStart, ReasoningDelta, TextDelta, Usage
-from dsh_sessions.seam import Events, LogEvent, Session, unrewound
+from dsh_sessions.seam import Events, Fold, LogEvent, Session, unrewound
 
 from .seam import RENDERERS, AddedContext, AgentUpdate, Call, Item, Signal, State, Update, UserMessage
 from .transcript import Transcript
 
+T = TypeVar("T")
 OUTPUT_TAIL = 8000
 """How many characters of a running call's output are kept."""
 _END_A_DRAFT = (Events.ASSISTANT_MESSAGE, Events.LLM_RETRY, Events.STEP_START, Events.STEP_END, Events.TURN_END)
@@ -68,7 +70,10 @@ class Feed:
 
     @property
     def logged(self) -> AgentState:
-        return AGENT_STATE.of(self._session) if self._session else AGENT_STATE.over(self.events)
+        return self.folded(AGENT_STATE)
+
+    def folded(self, fold: Fold[T]) -> T:
+        return fold.of(self._session) if self._session else fold.over(self.events)
 
     def transcript(self) -> list[Item]:
         transcript = Transcript(self.session_id)

@@ -141,18 +141,21 @@ async def test_a_prompt_that_the_sdk_acknowledged_outlives_its_process(model, wo
     def prompt(client, text):
         client.ask("session/prompt", sessionId="s", contentBlocks=[{"type": "text", "text": text}])
 
-    model.will(Say(gate := Gate()), "Second.", "Mine.")
+    model.will(Say(gate := Gate()), "Second.", "Third.", "Fourth.", "Mine.")
     patch = model.patch(tmp_path)
     async with front_ends.over_stdio(front_ends.Sdk, patch, work) as first:
         prompt(first, "One")
         gate.wait()
-        prompt(first, "Two")
+        for text in ("Two", "/rewind 99", "/init briefly", "Four"):
+            prompt(first, text)
         first.process.kill()
     async with front_ends.over_stdio(front_ends.Sdk, patch, work) as second:
         second.ask("session/resume", sessionId="s")
         second.ask("session/wait", sessionId="s")
         items = second.ask("session/transcript", sessionId="s")["items"]
-        assert [item["text"] for item in items if item["type"] in ("user", "text")] == ["One", "Two", "Second."]
+        said = [item["text"].split()[-1] for item in items if item["type"] in ("user", "text")]
+        assert said == ["One", "Two", "Second.", "briefly", "Third.", "Four", "Fourth."]
+        assert "Give the number of turns" in second.told("session.item")
         assert "rewind" in [command["name"] for command in second.ask("session/commands", sessionId="s")["commands"]]
 
         second.ask("session/close", sessionId="s")

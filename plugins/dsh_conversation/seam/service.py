@@ -27,7 +27,7 @@ class Submission:
     id: str
     """Its message's id."""
     accepted: Flag = field(default_factory=Flag)
-    """Set once a message is safe in the log, or a command has been recognised; and whenever `done` is."""
+    """Set once it is safe in the log, or is a command that need not wait; and whenever `done` is."""
     done: Flag = field(default_factory=Flag)
     command: str | None = None
     """The name of the command or skill that it ran."""
