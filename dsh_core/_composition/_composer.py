@@ -61,7 +61,8 @@ class Composition:
 
 
 class Composer:
-    def __init__(self, previous: Composition | None) -> None:
+    def __init__(self, previous: Composition | None, only: Path | None = None) -> None:
+        self._only = only
         self.result = Composition(folder=previous.folder) if previous else Composition()
         self._before = previous.texts if previous else remembered
         self._root = Draft("", None, group=True)
@@ -199,7 +200,8 @@ class Composer:
         if len(self._open) >= MAX_NESTING or self._applied > MAX_FILES:
             raise at.error(f"includes go more than {MAX_NESTING} deep or number over {MAX_FILES}, the limits.")
         before = self._before.get(path, "")
-        text = before if before and path.is_fifo() else _files.read(path, at)  # a pipe can be read only once
+        as_before = self._only not in (None, path) or (before and path.is_fifo())  # a pipe can be read only once
+        text = before if as_before else _files.read(path, at)
         document = parse(text, str(path))
         if document is None:
             if before:
