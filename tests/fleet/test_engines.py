@@ -1,0 +1,129 @@
+"""Reaching the engines, and failing to."""
+
+import asyncio
+import os
+import re
+import socket
+import ssl
+import subprocess
+import sys
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pytest
+
+from dsh_agent.harness import Harness
+from dsh_core import CompositionError, Tree
+from dsh_sessions.seam import SessionError
+from tests.support import waiting
+from tests.support.engines import free_port
+from tests.support.parts import DSH, program
+
+
+async def test_with_temporal_down_a_prompt_is_refused_and_never_runs(fleet, model, work, id):
+    nowhere = {"id": "temporal", "config": {"address": f"127.0.0.1:{free_port()}", "timeoutMs": 500}}
+    async with Harness.open("bare", "fleet", [nowhere]) as client:
+        with pytest.raises(SessionError, match=r"(?s)Temporal at 127.0.0.1.*not accepted"):
+            await client.run("Refused", id)
+    model.will("Done.")
+    async with Harness.open("bare", "fleet") as client:
+        await client.run("Accepted", id)
+    assert model.requests[-1].texts() == ["Accepted"]
+
+
+def test_with_no_temporal_named_a_worker_says_what_to_set(fleet, work, monkeypatch):
+    monkeypatch.delenv("TEMPORAL_ADDRESS")
+    done = subprocess.run([DSH, "worker"], capture_output=True, text=True)
+    assert done.returncode == 1 and "Set TEMPORAL_ADDRESS" in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.fixture
+def behind_tls(tmp_path):
+    """The context of a server that wants a client's certificate, and the config that satisfies it."""
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    subject = ["-subj", "/CN=temporal.test", "-addext", "subjectAltName=DNS:temporal.test"]
+    making = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", cert]
+    subprocess.run([*making, *subject, "-addext", "basicConstraints=CA:FALSE"], check=True, capture_output=True)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=cert)
+    context.load_cert_chain(cert, key)
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.set_alpn_protocols(["h2"])
+    return context, {"caFile": str(cert), "certFile": str(cert), "keyFile": str(key), "serverName": "temporal.test"}
+
+
+async def test_mutual_tls_and_an_api_key(fleet, behind_tls, model, work, id):
+    (context, files), sent = behind_tls, bytearray()
+    host, port = fleet.env["TEMPORAL_ADDRESS"].split(":")
+
+    async def pump(reader, writer, copy):
+        with suppress(OSError), closing(writer):
+            while data := await reader.read(65536):
+                copy += data
+                writer.write(data)
+
+    async def relay(reader, writer):
+        from_engine, to_engine = await asyncio.open_connection(host, int(port))
+        await asyncio.gather(pump(reader, to_engine, sent), pump(from_engine, writer, bytearray()))
+
+    async def run(**config):
+        row = {"id": "temporal", "config": {"address": f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}", **config}}
+        async with Harness.open("bare", "fleet", [row]) as client:
+            return await client.run("Go", id)
+
+    proxy = await asyncio.start_server(relay, "127.0.0.1", 0, ssl=context)
+    with closing(proxy):
+        with pytest.raises(SessionError, match="Temporal at") as refusal:  # the proxy's certificate is not trusted
+            await run(apiKey="key-of-the-tests", timeoutMs=2000)
+        assert not sent and "key-of-the-tests" not in str(refusal.value)
+
+        model.will("Done.")
+        assert (await run(**files)).text == "Done."
+        plain = len(sent)
+        model.will("Again.")
+        assert (await run(**files, apiKey="k" * 4000)).text == "Again."
+        assert len(sent) - plain > plain + 3000  # headers are compressed, so the key shows only by its size
+
+
+async def test_half_a_certificate_is_refused():
+    with pytest.raises(CompositionError, match="certFile and keyFile go together"):
+        async with Tree.open([{"name": "temporal", "config": {"certFile": "cert.pem"}}]):
+            pass
+
+
+def test_dev_says_how_to_install_the_engines(work):
+    done = subprocess.run([DSH, "fleet", "dev"], env={**os.environ, "PATH": str(work)}, capture_output=True, text=True)
+    assert done.returncode == 1 and "temporalio-cli" in done.stderr
+
+
+def test_dev_runs_a_task_and_leaves_nothing_running(model, work, tmp_path):
+    program("postgres"), program("temporal")
+    model.will("From the dev fleet.")
+    with tempfile.TemporaryDirectory() as data:
+        os.chmod(data, 0o755)  # under root, PostgreSQL runs as nobody
+        command = [DSH, "fleet", "dev", "--data", data, "--workers", "1", "--worker-patch", model.patch(tmp_path)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as dev:
+            try:
+                assert "is running" in dev.stdout.readline()
+                task = subprocess.run(
+                    ["sh", "-c", f". {data}/env; {DSH} --patch fleet Go"], input="", capture_output=True, text=True
+                )
+                assert task.stdout == "From the dev fleet.\n", task.stderr
+            finally:
+                dev.terminate()
+        ports = re.findall(r"127.0.0.1:(\d+)", Path(data, "env").read_text())
+        waiting.wait_until(lambda: not any(map(_is_open, ports)))
+        assert len(ports) == 2
+
+
+def _is_open(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", int(port))) == 0
+
+
+def test_one_machine_imports_none_of_it(model, work, tmp_path):
+    model.will("Local.")
+    command = [sys.executable, "-X", "importtime", DSH, "--patch", model.patch(tmp_path), "Go"]
+    done = subprocess.run(command, input="", capture_output=True, text=True)
+    assert done.stdout == "Local.\n" and "dsh_core" in done.stderr
+    assert not re.search("dsh_fleet|dsh_postgres|temporalio|psycopg", done.stderr)

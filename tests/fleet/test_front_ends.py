@@ -1,0 +1,47 @@
+"""The script that every front end passes on one machine, with the patch `fleet`."""
+
+import shutil
+import subprocess
+from contextlib import asynccontextmanager
+
+import pytest
+
+from tests.apps.test_every_front_end import PLUGIN, test_commands_skills_questions_notices_and_undo
+from tests.support import front_ends
+from tests.support.parts import DSH
+from tests.support.terminal import chat
+
+__all__ = ["chat", "test_commands_skills_questions_notices_and_undo"]
+
+
+@pytest.fixture
+def home(home, fleet, monkeypatch):
+    """The worker's own, since a client's /undo needs its checkpoints."""
+    shutil.rmtree(fleet.home / "skills", ignore_errors=True)
+    monkeypatch.setenv("DSH_HOME", str(fleet.home))
+    return fleet.home
+
+
+@pytest.fixture(params=["headless", "chat", "web", "sdk", "acp"])
+def front_end(request, fleet, model, work, home, tmp_path, chat):
+    (tmp_path / "mine.py").write_text(PLUGIN)
+    rows = [{"id": "mine", "name": f"{tmp_path}/mine.py:mine"}, {"include": "fleet"}]
+    patch = model.patch(tmp_path, *rows)
+
+    @asynccontextmanager
+    async def start():
+        match request.param:
+            case "headless":
+                yield front_ends.Headless(patch)
+            case "chat":
+                yield front_ends.Chat(chat(rows=rows))
+            case "web":
+                async with front_ends.in_a_page(patch, work) as page:
+                    yield page
+            case "sdk" | "acp":
+                kind = front_ends.Sdk if request.param == "sdk" else front_ends.Acp
+                async with front_ends.over_stdio(kind, patch, work) as client:
+                    yield client
+
+    yield start
+    subprocess.run([DSH, "sessions", "--patch", "postgres", "delete", "s"], capture_output=True)  # two use this id
