@@ -84,12 +84,11 @@ class Attendant:
             return await callbacks.check_output(spec, callback["value"])
         name, options = callback["tool"], self._options()
         tool = next(tool for tool in spec.tools if tool.spec.name == name)
-        assert isinstance(arguments := callback["value"], dict)
         caller = Caller(
             self._session, options.cwd, options.sandbox, options.ceiling, answerer=self.person, deps=spec.deps
         )
         with self._ctx.lease() as gen:
-            return await callbacks.run_tool(tool, Invocation(callback["callId"], name, arguments, caller, gen))
+            return await callbacks.run_tool(tool, Invocation(callback["callId"], name, callback["value"], caller, gen))
 
 
 async def _ask(person: Answerer, question: OpenQuestion) -> object:

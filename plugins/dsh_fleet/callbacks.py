@@ -91,9 +91,9 @@ class StandIns:
         return replace(spec, validate=validate) if prompt.get("validate") else spec
 
     def reply(self, id: str, reply: Json) -> None:
-        if replied := self._replied.get(id):  # else its call was given up, or made by a worker that died
+        if id in self._replied:  # else its call was given up, or made by a worker that died
             self._replies[id] = reply
-            replied.set()
+            self._replied[id].set()
 
     async def _call(self, message_id: str, value: object, **of_tool: Any) -> Json | None:
         id = uuid4().hex

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from dsh_agent.seam import AGENT_STATE
 from dsh_llm.seam import Json
@@ -32,7 +32,7 @@ class Callback(TypedDict):
     messageId: str
     tool: NotRequired[str]
     callId: NotRequired[str]
-    value: object
+    value: Any
 
 
 PREFIX = "fleet/"

@@ -94,9 +94,7 @@ class RemoteAgent:
         return self._came_with.get(turn.message_id if turn else None) or self.options
 
     def _heard(self, event: LogEvent) -> None:
-        if ((changed := Events.PLAN_MODE.of(event)) and changed["active"] == self._plan) or (
-            event.type == Events.TURN_START and self._plan == AGENT_STATE.of(self.session).plan
-        ):
+        if event.type in (Events.PLAN_MODE, Events.TURN_START) and self._plan == AGENT_STATE.of(self.session).plan:
             self._plan = None
 
     # Adding to the log

@@ -105,11 +105,11 @@ async def test_a_new_prompt_passes_over_a_question(client, model, work, id):
 
 async def test_a_client_leaves_and_another_rejoins(fleet, model, work, id):
     model.will(Say("Before", gate := Gate(), " and after."))
-    async with Harness.open("bare", "fleet", [{"id": "fleet-agents", "config": {"detach": True}}]) as first:
-        async with first.stream("Go", id) as turn:
-            async for event in turn:
-                if isinstance(event, TextDelta):
-                    break
+    detach = {"id": "fleet-agents", "config": {"detach": True}}
+    async with Harness.open("bare", "fleet", [detach]) as first, first.stream("Go", id) as turn:
+        async for event in turn:
+            if isinstance(event, TextDelta):
+                break
     async with Harness.open("bare", "fleet") as second, runners(second).attach(id) as runner:
         assert runner.busy
         gate.open()
