@@ -23,6 +23,14 @@ NPM = {
 # One environment each: cordis-python needs Python 3.12, and the SDK installs a `dsh` command of its own.
 PYPI = {
     "py": (">=3.12", "cordis-python==0.9.2", "litellm==1.114.2"),
+    "durable": (
+        ">=3.11",
+        "pydantic-ai-slim[temporal,openai]==2.82.0",
+        "langgraph==1.3.6",
+        "langgraph-checkpoint-postgres==3.2.0",
+        "langchain-openai==1.8.11",
+        "psycopg[binary]",
+    ),
     "dsh-real": (">=3.11", "deepseek-harness-sdk==0.2.1rc2"),
 }
 

@@ -13,7 +13,16 @@ from html import escape
 
 from common import ROOT, Figure
 
-SUITES = {"kernel": "Kernel", "llm": "Model calls", "agent": "Agent"}
+SUITES = {
+    "kernel": "Kernel",
+    "reload": "Reload",
+    "llm": "Model calls",
+    "agent": "Agent",
+    "embedding": "Embedding",
+    "tools": "Tools",
+    "features": "Checkpoints and code mode",
+    "fleet": "Fleet",
+}
 PAGE = ROOT / "docs" / "performance.md"
 MARK = "<!-- Everything below is written by benchmarks/run.py. -->"
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from tests.support.parts import DSH, ROOT
 
 RECORD = Path(__file__).with_name("surface.txt")
+PATCHES = {"goals", "workflows", "terminals", "persistent-bash", "working-directory", "postgres", "fleet"}
 MADE_BY_DSH = {"Bench", "Child", "Context", "Edit", "Generation", "Tree", "Harness", "TurnStream"}
 PROTOCOL_METHODS = {"__call__", "__getitem__", "__contains__", "__iter__", "__aiter__", "__enter__", "__aenter__"}
 
@@ -115,12 +116,16 @@ def keys(path, schema, models):
         yield f"{path} requires {', '.join(schema['required'])}"
 
 
+def row_ids(*layers):
+    return {row["id"] for row in json.loads(dsh("tree", *layers, "--json"))["rows"]}
+
+
 def profiles():
     """The row ids that a patch may name."""
-    ids = {
-        name: {row["id"] for row in json.loads(dsh("tree", name, "--json"))["rows"]}
-        for name in installed("dsh.compositions")
-    }
+    ids = {name: row_ids(name) for name in installed("dsh.compositions") - PATCHES}
+    for name in PATCHES:
+        yield f"patch {name}"
+        yield from (f"patch {name} has {id}" for id in row_ids("base", "--patch", name) - ids["base"])
     for name, own in ids.items():
         if name != "base" and own >= ids["base"]:
             yield f"profile {name} has every row of base"
@@ -129,8 +134,8 @@ def profiles():
 
 
 def flags():
-    commands = [(), *((name,) for name in ("check", "tree", "plugins", "schema", "new-plugin"))]
-    commands += [(name,) for name in installed("dsh.compositions") - {"base"}]
+    commands = [(), *((name,) for name in ("check", "tree", "plugins", "schema", "new-plugin", "freeze"))]
+    commands += [(name,) for name in installed("dsh.compositions") - {"base", "bare", *PATCHES}]
     for command in commands:
         text = dsh(*command, "--help")
         yield " ".join(["command dsh", *command])
