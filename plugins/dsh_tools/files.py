@@ -55,9 +55,9 @@ def files(ctx: Context) -> None:
 
 async def read(
     call: Invocation,
-    file_path: Annotated[str, "Best relative to the working folder"],
-    offset: Annotated[int, "First line; only for long files"] = 1,
-    limit: Annotated[int, "Only for long files"] = 2000,
+    file_path: Annotated[str, "Relative path, such as src/app.py"],
+    offset: Annotated[int, "First line. Omit it unless the file is long"] = 1,
+    limit: Annotated[int, "Most lines. Omit it to read the whole file"] = 2000,
 ) -> ToolResult:
     """Read a text file, as numbered lines."""
     if offset < 0 or limit < 1:
@@ -116,7 +116,7 @@ async def write(call: Invocation, file_path: str, content: str) -> ToolResult:
 async def edit(
     call: Invocation, file_path: str, old_string: str, new_string: str, replace_all: bool = False
 ) -> ToolResult:
-    """Replace exact text in a file. old_string must occur once, unless replace_all."""
+    """Change a file by replacing exact text. old_string must occur once, unless replace_all."""
     if not old_string or old_string == new_string:
         raise ToolError("old_string must not be empty, or the same as new_string. To make a file, use write.")
     real = _to_change(call, file_path)

@@ -60,7 +60,7 @@ def search(ctx: Context) -> None:
 async def glob(
     call: Invocation, pattern: Annotated[str, "Such as *.py or src/**/*.{ts,js}"], path: str = ""
 ) -> ToolResult:
-    """List the files that match, newest first. Skips what .gitignore names."""
+    """Find files by name, newest first. Skips what .gitignore names."""
     with _time_limit():
         root, names = await _files(call, call.policy(), path, pattern)
         names = await in_thread(call.gen, lambda: sorted(names, key=lambda name: -_modified(f"{root}/{name}")))
@@ -80,7 +80,7 @@ async def grep(
     include: Annotated[str, "A file glob"] = "",
     context: Annotated[int, "Lines around"] = 0,
 ) -> ToolResult:
-    """Find the lines that match a regular expression. Skips what .gitignore names."""
+    """Search the text inside files, by regular expression. Skips what .gitignore names."""
     if "\0" in pattern or len(pattern) > 10_000:
         raise ToolError("A pattern holds at most 10000 characters, and no NUL.")
     policy, found, truncated = call.policy(), list[_Line](), False
