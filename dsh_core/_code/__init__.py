@@ -5,11 +5,11 @@ it imports, is itself imported only for a plugin named by path, or under `watch`
 
     names                                    what a row's name stands for
     entry_points, metadata, stevedore_driver what is installed
-    roots, imports, outline                  where a plugin's modules are, and what their source says
+    roots, imports, outline, actions         where a plugin's modules are, and what their source says
     versions, unit, importlib_bootstrap      running several versions of a module under its real name
     library, changes                         which versions are current, and which a save outdates
     neighbours, registries, restarts, fixed  what must be reloaded together, and what cannot be reloaded
-    data_files, workers, saving              templates, `multiprocessing`, and half-saved files
+    data_files, templates, workers, saving   files that code reads, `multiprocessing`, and half-saved files
 """
 
 from .code import Code

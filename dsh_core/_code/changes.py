@@ -9,12 +9,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from .._model.errors import Problem
 from .fixed import SEAM, Restart, is_seam
 from .library import Library, named_imports
 from .neighbours import registered_with
-from .restarts import changed_store, lasting_effect, outside_holders
+from .restarts import changed_setting, lasting_effect, outside_holders
 from .roots import Root
 from .saving import read
+from .templates import mistake_in
 from .unit import Unit
 
 Entries = Mapping[str, tuple[Root, str]]
@@ -45,6 +47,16 @@ class Changes:
                 wave = self._touched_neighbours(opened) if before and len(opened) == len(entries) else {}
                 if not wave:
                     return list(self._restarts(opened, complete=len(opened) == len(entries)))
+
+    def broken_templates(self) -> list[Problem]:
+        """Among those that were in use, and have been saved since."""
+        saved = {
+            path: mistake_in(path, source, environment)
+            for unit in self._causes
+            for path, environment in unit.templates.copy().items()
+            if (source := self._contents.get(path)) and source != unit.data.get(path)
+        }
+        return [problem for problem in saved.values() if problem]
 
     def end(self, *, keep: bool) -> None:
         if keep and self._proposed is not None:
@@ -120,11 +132,11 @@ class Changes:
         new = library.current.get(old.key)
         if not old.ready:
             return None
-        before = library.uses(old)
-        after = library.uses(new) if new else []
-        if effect := lasting_effect(old, before) or (new and lasting_effect(new, after)):
+        if old.kept_by:
+            return f"is imported by name by {old.kept_by}, which would keep the old one"
+        if effect := lasting_effect(old, library.uses(old)) or (new and lasting_effect(new, library.uses(new))):
             return effect
-        statement = changed_store(before, after) if new else None
+        statement = changed_setting(old, new, library.permanent) if new else None
         return f"runs `{statement}`" if statement else None
 
     def _changed_file(self, unit: Unit) -> Path | None:

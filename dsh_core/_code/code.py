@@ -71,6 +71,8 @@ class Code:
         if entries or self._versioned:
             library, changes = self._versions()
             restarts += changes.take(entries)
+            if broken := changes.broken_templates():
+                raise CompositionError(broken)
             code_changed = bool(library.outdated)
         problems = _problems(restarts)
         could_mix = rows_changed or code_changed or any(restart.reason != UNWATCHED for restart in restarts)

@@ -12,6 +12,7 @@ from weakref import WeakSet
 from . import versions
 from .fixed import VERSION, is_installed
 from .saving import read
+from .templates import environment_reading, maker_of
 from .unit import Unit
 
 MAX_BYTES = 2**20
@@ -21,12 +22,13 @@ _hooked = False
 
 
 class DataFiles:
-    def __init__(self, linker: object, contents: dict[Path, bytes | None]) -> None:
+    def __init__(self, linker: object, contents: dict[Path, bytes | None], *, watch: bool) -> None:
         global _hooked
         self.linker = linker
         self.written: set[Path] = set()
         """What plugins write is their state. Reloading for it would never end."""
         self._contents = contents
+        self._watch = watch
         _trackers.add(self)
         if not _hooked:
             _hooked = True
@@ -37,11 +39,25 @@ class DataFiles:
             if path in unit.data or path in self._contents or _is_loading(frame):
                 self.written.add(path)
                 self._contents.pop(path, None)
-        elif path not in self.written:
+        elif path in self.written:
+            return
+        elif (environment := environment_reading(frame)) is not None and _is_small_file(path):
+            self._note_template(unit, path, environment)
+        else:
             # A web framework compiles a template on first use, and then never looks at the file again.
             is_new_template = path not in unit.data and "templates" in path.relative_to(unit.root.home).parts
             if (is_new_template or _is_loading(frame)) and _is_small_file(path):
                 unit.data[path] = self._contents[path] = read(path)
+
+    def _note_template(self, caller: Unit, path: Path, environment: Any) -> None:
+        """It is code of the module that made *environment*, so that a save brings a new one with an empty cache."""
+        maker = maker_of(environment, caller)
+        if maker and self._watch:
+            environment.auto_reload = False  # or old calls would get each save, even one that is refused
+        unit = maker or caller
+        unit.templates[path] = environment
+        if path not in unit.data:
+            unit.data[path] = self._contents[path] = read(path)
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:

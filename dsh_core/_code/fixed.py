@@ -53,7 +53,7 @@ class Fixed:
         """The top-level name of each installed plugin."""
         self.libraries: set[str] = set()
         """The top-level names that reloadable code imports."""
-        self._watch = watch
+        self.watch = watch
         self._hosts = set(sys.modules)
         self._seen: set[str] = set()
         self._modules: dict[str, tuple[ModuleType, Loaded]] = {}
@@ -71,7 +71,7 @@ class Fixed:
             top = name.partition(".")[0]
             if top in sys.stdlib_module_names or top == "__main__":
                 continue
-            if self._watch or is_seam(name):
+            if self.watch or is_seam(name):
                 self._take(name, read=True)
             elif top in self.plugins:
                 self._take(name, read=False)
@@ -125,7 +125,7 @@ class Fixed:
             return SEAM
         if file.endswith((".so", ".pyd")):
             return COMPILED
-        return UNWATCHED if top in self.plugins and not self._watch else LIBRARY
+        return UNWATCHED if top in self.plugins and not self.watch else LIBRARY
 
 
 def is_seam(name: str) -> bool:

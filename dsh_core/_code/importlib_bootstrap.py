@@ -22,6 +22,8 @@ from .unit import Unit
 
 exported: set[str] = set()
 """The top-level names of reloadable code that ordinary code has imported."""
+_RESOLVERS = ("import_string", "import_from_string", "_import_string_logic")
+"""Functions that hand what they import to their caller, and keep nothing."""
 _importlib: Any = _bootstrap
 _ordinary_import = builtins.__import__
 _ordinary_import_module = _importlib._gcd_import
@@ -78,10 +80,25 @@ def _import_module(name: str, package: str | None = None, level: int = 0) -> Any
             if isinstance(caller, Unit) and top_of(full) == caller.root.alias:
                 return caller.get(full.partition(".")[2])
     if full and (unit := _on_whose_behalf(frame, full)):
-        return unit.get(full)
+        module = unit.get(full)
+        _note_keeper(frame, versions.owner(module))
+        return module
     if full in versions.listed:
         _export(full)
     return _ordinary_import_module(name, package, level)
+
+
+def _note_keeper(frame: FrameType | None, imported: object) -> None:
+    """A library that imports a package only wants to find its files."""
+    while frame and top_of(str(frame.f_globals.get("__name__"))) in ("importlib", "_frozen_importlib"):
+        frame = frame.f_back
+    if not frame or VERSION in frame.f_globals or not isinstance(imported, Unit) or imported.kept_by:
+        return
+    importer = str(frame.f_globals.get("__name__"))
+    is_library = top_of(importer) not in sys.stdlib_module_names
+    if is_library and not imported.is_package and frame.f_code.co_name not in _RESOLVERS:
+        imported.kept_by = importer
+        imported.linker.pin(imported)
 
 
 def _on_whose_behalf(frame: FrameType | None, name: str) -> Unit | None:

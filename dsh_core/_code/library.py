@@ -43,7 +43,7 @@ class Library:
         """The seams, and the modules from which they take names."""
         self.installed: dict[str, Root] = {}
         """The roots of installed plugins, by package. One plugin's imports from another's are versioned too."""
-        self.data_files = DataFiles(self, contents)
+        self.data_files = DataFiles(self, contents, watch=ordinary.watch)
         self.lock = RLock()
         """A lazy import may happen in any thread. No plugin's code runs under it."""
         self._contents = contents
@@ -215,6 +215,9 @@ class Library:
                 if user not in (users := self._users.setdefault(unit, set())):
                     users.add(user)
                     used.append(unit)
+
+    def pin(self, unit: Unit) -> None:
+        self.use(self, unit)
 
     def drop(self, user: object) -> None:
         with self.lock:

@@ -17,9 +17,10 @@ from types import FunctionType, GenericAlias, MappingProxyType, ModuleType, None
 from typing import Any, NamedTuple
 
 from . import versions
+from .actions import SETTINGS, Action
 from .fixed import namespace
 from .imports import joined, top_of
-from .outline import Action
+from .outline import ON_SUBCLASSING
 from .registries import Use, is_a
 from .unit import Unit
 
@@ -29,6 +30,7 @@ _STATELESS_HOMES = ("builtins", "abc", "enum", "typing", "typing_extensions", "p
 """Their metaclasses and `__init_subclass__` methods keep no list of subclasses."""
 _VALUE_HOMES = ("dsh_core", "logging", "typing", "datetime", "decimal", "contextvars")
 """Using one of their objects at import registers nothing with it."""
+_NAMES = re.compile(r"(?<![\w.'])[^\W\d][\w.]*")
 _MUTATORS = frozenset({"append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear"})
 
 
@@ -43,7 +45,7 @@ def registered_with(unit: Unit, permanent: Collection[Unit]) -> set[Unit]:
     """The reloadable modules whose state *unit* changes as it is imported."""
     return {
         home
-        for action, (home, path) in _actions(unit)
+        for _, action, (home, path) in _actions(unit)
         if home and home is not unit and home not in permanent and _changes(action, home, path)
     }
 
@@ -52,23 +54,58 @@ def outside_uses(unit: Unit, permanent: Collection[Unit]) -> list[Use]:
     """What *unit* does to libraries and to *permanent* modules as it is imported."""
     return [
         Use(action, joined(home.module_name, path) if home else path)
-        for action, (home, path) in _actions(unit)
+        for _, action, (home, path) in _actions(unit)
         if home is None or (home in permanent and home is not unit)
     ]
 
 
-def _actions(unit: Unit) -> Iterator[tuple[Action, _Place]]:
-    """Its own actions, and those of the functions that it calls, each with the place of its object."""
+def settings_made(unit: Unit, permanent: Collection[Unit]) -> set[tuple[Action, frozenset[str]]]:
+    """What *unit* sets outside the reloadable code as it is imported, each with the statements behind its value."""
+    return {
+        (action, _statements_behind(actor, action.text))
+        for actor, action, (home, path) in _actions(unit)
+        if (home is None or (home in permanent and home is not unit)) and (action.kind == "store" or path in SETTINGS)
+    }
+
+
+def _statements_behind(unit: Unit, statement: str) -> frozenset[str]:
+    """Those that define the names in *statement*, and the names in those, in whichever of the plugin's modules."""
+    found = [(unit, statement)]
+    for actor, text in found:  # grows as it goes
+        for name in set(_NAMES.findall(text)):
+            if (place := _follow(actor, name, set())) and place.unit:
+                defining = place.unit.outline.definitions.get(top_of(place.path), ())
+                found += [(place.unit, each) for each in defining if (place.unit, each) not in found]
+    return frozenset(text for _, text in found)
+
+
+def _actions(unit: Unit) -> Iterator[tuple[Unit, Action, _Place]]:
+    """Its own actions, and those of the code that it calls: in whose source each is, and the place of its object."""
     pending = [(unit, action) for action in unit.outline.actions]
-    entered = set()
+    entered: set[_Place] = set()
     for actor, action in pending:  # grows as it goes
-        if not (place := _follow(actor, action.name, set())):
-            continue
-        yield action, place
-        if place.unit and action.kind == "call" and place not in entered:
-            entered.add(place)
-            if place.path in place.unit.outline.defined:
-                pending += [(place.unit, inner) for inner in place.unit.outline.calls.get(place.path, ())]
+        place = _Place(None, action.name) if action.kind == "start" else _follow(actor, action.name, set())
+        if place:
+            yield actor, action, place
+            if action.kind == "call":
+                pending += _actions_on_calling(place, entered)
+            elif action.kind == "subclass":
+                pending += _actions_on_calling(_Place(place.unit, joined(place.path, ON_SUBCLASSING)), entered)
+
+
+def _actions_on_calling(place: _Place, entered: set[_Place]) -> Iterator[tuple[Unit, Action]]:
+    """A method is also looked for in each base class, since any of them may be reached through `super()`."""
+    home, path = place
+    head, _, method = path.partition(".")
+    if not home or place in entered or head not in home.outline.defined:
+        return
+    entered.add(place)
+    yield from ((home, action) for action in home.outline.calls.get(path, ()))
+    if not method and head not in home.outline.calls:  # an object, and no function or class
+        method = "__call__"
+    for kind in home.outline.kinds.get(head, ()):
+        if other := _follow(home, kind, set()):
+            yield from _actions_on_calling(_Place(other.unit, joined(other.path, method)), entered)
 
 
 def _follow(unit: Unit, name: str, seen: set[tuple[Unit, str]]) -> _Place | None:
@@ -114,7 +151,7 @@ def _changes(action: Action, home: Unit, path: str) -> bool:
     if is_a(value, FunctionType):  # what a plain `def` does is among the actions already
         return action.kind == "call" and (bool(method) or head not in home.outline.calls)
     if is_a(value, type):
-        return _class_has_state(value, subclassed=action.kind == "subclass")
+        return method == "register" or _class_has_state(value, subclassed=action.kind == "subclass")
     if type(value) in (dict, list, set):
         return action.kind == "pass" or method in _MUTATORS
     return not is_plain_value(value)

@@ -4,33 +4,17 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
 
+from .actions import Action, Function, actions, actions_inside, dotted, starts
 from .imports import absolute, import_statements, imports, imports_by_name, joined, last_name, top_of
 
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
-_CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
+ON_SUBCLASSING = "__init_subclass__"
+_ON_CALLING = ("__new__", "__init__", "__post_init__", "__set_name__")
 _LEAVES = (ast.Lambda, ast.Name, ast.Constant, ast.Import, ast.ImportFrom)
-_ACTIVE = (_Function, ast.ClassDef, ast.Call, ast.Return, ast.Assign, ast.Delete, ast.AugAssign, ast.AnnAssign)
 _WIRES = re.compile(r"(include|register)_|add_(command|middleware|route|api_route|url_rule)|mount$")
-_READERS = frozenset({"len", "list", "tuple", "dict", "set", "frozenset", "sorted", "str", "repr", "isinstance"})
-
-
-class Action(NamedTuple):
-    """Something done to a name. A decorator is a `call`, and `rebind` is an assignment to a `global`."""
-
-    kind: Literal["call", "subclass", "pass", "store", "rebind"]
-    name: str
-    """As the source spells it, such as `app.get`. For a `store`, the object that is stored into."""
-    text: str = ""
-    """For a `store`, the whole statement."""
-    attribute: str = ""
-    """For a `store` to an attribute, its name."""
-    receiver: str = ""
-    """For a `pass`, the name of the function."""
 
 
 class Outline:
@@ -49,23 +33,35 @@ class Outline:
         self.stars = [name.removesuffix("*").rstrip(".") for name, _ in self.imports if name.endswith("*")]
         nodes = list(_run_at_once(tree.body))
         self.defined = set(_defined(nodes)) - self.bindings.keys()
-        self.actions = list(dict.fromkeys([*_actions(nodes), *_wiring_in_bodies(tree)]))
+        self.actions = list(dict.fromkeys([*actions(nodes), *starts(tree.body), *_wiring_in_bodies(tree)]))
         """What it does as it is imported, and what its plugins' bodies add to an application."""
         self.lists_subclasses = b"__subclasses__" in source
         self.last_leading_import = _last_leading_import(tree)
-        self.starts = [text for statement in tree.body if (text := _lasting_call(statement))]
-        """Its statements that leave something running, or installed, for the life of the process."""
+        self.kinds = dict(_kinds(tree))
+        """Where else the methods of each of its classes and objects may be defined: in a base, or in its class."""
 
     @cached_property
     def calls(self) -> dict[str, list[Action]]:
-        """What calling each of its functions and classes may do."""
-        found = {}
+        """What calling each of its functions, classes and methods (`Class.method`) may do."""
+        found: dict[str, list[Action]] = {}
         for statement in self._parse().body:
-            if isinstance(statement, _Function):
-                found[statement.name] = _actions_inside([statement])
+            if isinstance(statement, Function):
+                found[statement.name] = actions_inside(statement)
             elif isinstance(statement, ast.ClassDef):
-                methods = [member for member in statement.body if isinstance(member, _Function)]
-                found[statement.name] = _actions_inside(method for method in methods if method.name in _CONSTRUCTORS)
+                found.setdefault(statement.name, [])
+                for method in statement.body:
+                    if isinstance(method, Function):
+                        key = _method_key(statement, method.name)
+                        found.setdefault(key, []).extend(actions_inside(method, statement.name))
+        return found
+
+    @cached_property
+    def definitions(self) -> dict[str, list[str]]:
+        """The top-level statements that define each name."""
+        found: dict[str, list[str]] = {}
+        for statement in self._parse().body:
+            for name in _defined(list(_run_at_once([statement]))):
+                found.setdefault(name, []).append(ast.unparse(statement))
         return found
 
     def _parse(self) -> ast.Module:
@@ -85,15 +81,33 @@ def _bindings(tree: ast.Module, package: str) -> dict[str, str]:
     for assignment in tree.body:
         match assignment:
             case ast.Assign(targets=[ast.Name(id=name)], value=ast.Name() | ast.Attribute() as value):
-                head, _, rest = _dotted(value).partition(".")
+                head, _, rest = dotted(value).partition(".")
                 if head in found:  # `router = shared.router`
                     found[name] = joined(found[head], rest)
     return found
 
 
+def _kinds(tree: ast.Module) -> Iterator[tuple[str, list[str]]]:
+    for statement in tree.body:
+        if isinstance(statement, ast.ClassDef):
+            bases = (*statement.bases, *(word.value for word in statement.keywords))
+            yield statement.name, [name for name in map(dotted, bases) if name]
+        elif isinstance(statement, ast.Assign | ast.AnnAssign) and isinstance(statement.value, ast.Call):
+            target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
+            if isinstance(target, ast.Name) and (kind := dotted(statement.value.func)):
+                yield target.id, [kind]
+
+
+def _method_key(owner: ast.ClassDef, method: str) -> str:
+    if method not in _ON_CALLING:
+        return joined(owner.name, method)
+    is_metaclass = any(last_name(base) in ("type", "ABCMeta") for base in owner.bases)
+    return joined(owner.name, ON_SUBCLASSING) if is_metaclass else owner.name
+
+
 def _defined(nodes: list[ast.AST]) -> Iterator[str]:
     for node in nodes:
-        if isinstance(node, _Function | ast.ClassDef):
+        if isinstance(node, Function | ast.ClassDef):
             yield node.name
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             yield node.id
@@ -104,7 +118,7 @@ def _run_at_once(body: list[ast.stmt]) -> Iterator[ast.AST]:
     stack: list[ast.AST] = list(body)
     while stack:
         yield (node := stack.pop())
-        if isinstance(node, _Function):
+        if isinstance(node, Function):
             stack += [*node.decorator_list, *node.args.defaults]
         elif isinstance(node, ast.If) and _is_never_true(node.test):
             stack += node.orelse
@@ -122,71 +136,17 @@ def _is_never_true(test: ast.expr) -> bool:
 def _wiring_in_bodies(tree: ast.Module) -> Iterator[Action]:
     """Decorators, and calls such as `app.include_router(...)`. Other calls in a body use state meant to last."""
     for function in tree.body:
-        if isinstance(function, _Function) and any(map(_is_plugin, function.decorator_list)):
+        if isinstance(function, Function) and any(map(_is_plugin, function.decorator_list)):
             for node in _run_at_once(function.body):
-                if isinstance(node, _Function):
+                if isinstance(node, Function):
                     calls = (each.func if isinstance(each, ast.Call) else each for each in node.decorator_list)
-                    yield from (Action("call", name) for name in map(_dotted, calls) if name)
+                    yield from (Action("call", name) for name in map(dotted, calls) if name)
                 elif isinstance(node, ast.Call) and _WIRES.match(last_name(node.func)):
-                    yield from _actions([node])
+                    yield from actions([node])
 
 
 def _is_plugin(decorator: ast.expr) -> bool:
     return last_name(decorator.func if isinstance(decorator, ast.Call) else decorator) == "plugin"
-
-
-def _actions_inside(functions: Iterable[_Function]) -> list[Action]:
-    """Inner functions count, since a decorator with arguments does its work in one."""
-    nodes = [node for function in functions for statement in function.body for node in ast.walk(statement)]
-    rebound = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
-    local = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)} - rebound
-    actions = [action for action in _actions(nodes) if top_of(action.name) not in local]
-    return [*actions, *(Action("rebind", name) for name in rebound)]
-
-
-def _actions(nodes: Iterable[ast.AST]) -> Iterator[Action]:
-    return (action for node in nodes if isinstance(node, _ACTIVE) for action in _actions_of(node) if action.name)
-
-
-def _actions_of(node: ast.AST) -> Iterator[Action]:
-    if isinstance(node, _Function | ast.ClassDef):
-        yield from (Action("call", _dotted(decorator)) for decorator in node.decorator_list)
-    match node:
-        case ast.ClassDef(bases=bases, keywords=keywords):
-            yield from (Action("subclass", _dotted(base)) for base in (*bases, *(word.value for word in keywords)))
-        case ast.Call(func=ast.Name(id="setattr"), args=[target, ast.Constant(value=str(attribute)), _]):
-            yield Action("store", _dotted(target), ast.unparse(node), attribute)
-        case ast.Call(func=function, args=arguments, keywords=keywords):
-            yield Action("call", _dotted(function))
-            if last_name(function) not in _READERS:
-                for value in (*arguments, *(word.value for word in keywords)):
-                    yield Action("pass", _dotted(value), receiver=last_name(function))
-        case ast.Return(value=ast.expr() as value):
-            yield Action("pass", _dotted(value))
-        case ast.Assign(targets=targets) | ast.Delete(targets=targets):
-            yield from _stores(targets, node)
-        case ast.AugAssign(target=target) | ast.AnnAssign(target=target):
-            yield from _stores([target], node)
-            if isinstance(node, ast.AugAssign) and isinstance(target, ast.Name):  # `handlers += [mine]`
-                yield Action("store", target.id, ast.unparse(node))
-
-
-def _stores(targets: Iterable[ast.expr], statement: ast.AST) -> Iterator[Action]:
-    for target in targets:
-        if isinstance(target, ast.Attribute | ast.Subscript):
-            yield Action("store", _dotted(target.value), ast.unparse(statement), last_name(target))
-
-
-def _dotted(node: ast.AST) -> str:
-    """`a.b` for `a.b` and for `a[0].b`; nothing for an expression that does not start with a name."""
-    match node:
-        case ast.Name(id=name):
-            return name
-        case ast.Attribute(value=owner, attr=attribute):
-            return f"{start}.{attribute}" if (start := _dotted(owner)) else ""
-        case ast.Subscript(value=owner):
-            return _dotted(owner)
-    return ""
 
 
 def _last_leading_import(tree: ast.Module) -> int:
@@ -198,12 +158,3 @@ def _last_leading_import(tree: ast.Module) -> int:
         elif not (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)):
             break
     return line
-
-
-def _lasting_call(statement: ast.stmt) -> str | None:
-    """Such as `scheduler.start()`. One behind an `if` is taken to guard itself against running twice."""
-    if isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call):
-        method = last_name(call.func)
-        if method in ("start", "start_http_server", "addHandler") and "NullHandler" not in (text := ast.unparse(call)):
-            return text
-    return None

@@ -15,9 +15,9 @@ from inspect import getattr_static
 from types import FunctionType, MethodType, ModuleType, UnionType
 from typing import Any, NamedTuple
 
+from .actions import Action
 from .fixed import namespace
 from .imports import top_of
-from .outline import Action
 
 MAX_DEPTH = 3
 """How many attributes and items away from a library's global a registry is looked for."""
@@ -144,7 +144,7 @@ def _is_worth_watching(use: Use) -> bool:
     top = top_of(use.target)
     if use.action.kind == "store":
         return use.target != "sys.modules"
-    return use.action.kind != "pass" and top != "dsh_core" and top not in sys.stdlib_module_names
+    return use.action.kind not in ("pass", "start") and top != "dsh_core" and top not in sys.stdlib_module_names
 
 
 def _registers(use: Use) -> bool:

@@ -13,7 +13,7 @@ from .._model.plugin import Plugin
 from .fixed import VERSION, namespace
 from .importlib_bootstrap import exported
 from .imports import top_of
-from .neighbours import is_plain_value
+from .neighbours import is_plain_value, settings_made
 from .registries import Use, is_a
 from .unit import Unit
 from .versions import owner
@@ -29,9 +29,9 @@ def lasting_effect(unit: Unit, uses: list[Use]) -> str | None:
     """What importing it does that a second import would do again, and that nothing undoes."""
     if unit.registrations.registry:
         return f"registers with {unit.registrations.registry}"
-    if unit.outline.starts:
-        return f"calls {unit.outline.starts[0]}"
     for action, target in uses:
+        if action.kind == "start":
+            return f"calls {action.text}"
         if action.kind == "call" and target in _FOR_LIFE:
             return f"calls {target}"
         if action.receiver in _LISTENS:
@@ -39,10 +39,14 @@ def lasting_effect(unit: Unit, uses: list[Use]) -> str | None:
     return None
 
 
-def changed_store(before: list[Use], after: list[Use]) -> str | None:
-    """An assignment into a library that only one of two versions makes. One that both make can be made again."""
-    old, new = ({use.action.text for use in uses if use.action.kind == "store"} for uses in (before, after))
-    return min(old ^ new, default=None)
+def changed_setting(old: Unit, new: Unit, permanent: Collection[Unit]) -> str | None:
+    """What only one of two versions sets in a library, or sets to another value. The same can be set again.
+
+    A call such as `logging.basicConfig` may also be made for the first time.
+    """
+    before, after = settings_made(old, permanent), settings_made(new, permanent)
+    added = {(action, behind) for action, behind in after - before if action.kind == "store"}
+    return min((action.text for action, _ in (before - after) | added), default=None)
 
 
 def outside_holders(units: Collection[Unit]) -> Iterator[tuple[Unit, str]]:

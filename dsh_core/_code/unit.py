@@ -40,6 +40,9 @@ class Linker(Protocol):
     def load_in_worker(root: Root, name: str) -> ModuleType:
         """The module, in a process to which a pool has sent one of its functions or classes."""
 
+    def pin(self, unit: Unit) -> None:
+        """Go on watching *unit*, even once no plugin imports it."""
+
     def note_libraries(self) -> None:
         """Running code has imported a library, which must be looked at before anyone edits it."""
 
@@ -66,6 +69,8 @@ class Unit(versions.Version):
         """The top-level names that it imports from other installed plugins."""
         self.data: dict[Path, bytes | None] = {}
         """The other files of its root that it read as it was imported, or as a plugin's body ran."""
+        self.templates: dict[Path, Any] = {}
+        """Those of them that are Jinja's, each with its environment."""
         self.bodies: set[CodeType] = set()
         """The code of its plugins."""
         self.registrations = Registrations([])
@@ -73,6 +78,8 @@ class Unit(versions.Version):
         """It has run to its end."""
         self.adopted = False
         """The ordinary import had run it before any row named it."""
+        self.kept_by = ""
+        """A library that has imported it by name, as Django does its settings and URLs, and may never ask again."""
         self.linker = linker
         self._label = ""
 

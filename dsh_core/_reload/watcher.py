@@ -6,6 +6,7 @@ is not lost while a reload runs, nor while the set of watched folders changes.
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
 from collections.abc import Iterable, Mapping
@@ -41,6 +42,8 @@ async def watch_sources(
     loader: Loader, reporter: Reporter, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED
 ) -> None:
     """Reload on every save until cancelled. It has started once no save can be missed."""
+    if not (logger := logging.getLogger("watchfiles")).level:
+        logger.setLevel(logging.WARNING)  # it logs each event, and a log file in a watched folder makes one of that
     watcher = _Watcher(loader, reporter)
     while True:
         stop = threading.Event()

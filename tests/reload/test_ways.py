@@ -68,6 +68,29 @@ REGISTERING = {
         "def names(): return [c.__name__ for c in show.registry if c is not object]",
         "class NAME: ...\nshared.show.register(NAME, str)",
     ),
+    "static method": (
+        "found = {}\nclass R:\n    @staticmethod\n    def add(k): found[k] = 1\nnames = found.keys",
+        "shared.R.add('NAME')",
+    ),
+    "inherited constructor, through a method": (
+        "found = []\nclass B:\n    def __init__(self, k): self.put(k)\n    def put(self, k): found.append(k)\n"
+        "class R(B): ...\nnames = found.copy",
+        "shared.R('NAME')",
+    ),
+    "singleton": (
+        "class R:\n    one = None\n    @classmethod\n    def get(cls):\n        cls.one = cls.one or []\n"
+        "        return cls.one\ndef names(): return R.one",
+        "shared.R.get().append('NAME')",
+    ),
+    "local alias": (
+        "found = {'x': []}\ndef on(k):\n    mine = found.get('x')\n    mine.append(k)\nnames = found['x'].copy",
+        "shared.on('NAME')",
+    ),
+    "loop": ("found = []\nnames = found.copy", "for each in (shared.found,): each.append('NAME')"),
+    "descriptor": (
+        "found = []\nclass Field:\n    def __set_name__(self, owner, k): found.append(k)\nnames = found.copy",
+        "class Form:\n    NAME = shared.Field()",
+    ),
 }
 
 
@@ -87,6 +110,30 @@ async def test_a_neighbour_that_a_module_registers_with_is_loaded_afresh_too(app
             await tree.reload()
             assert (list(old["a"]()), list(get(tree, "a")())) == (["one"], ["two"])
         assert set(tree.history[-1].started) == {"a", "b"}
+
+
+@pytest.mark.parametrize(
+    ("between", "registers"),
+    [
+        ("class Base:\n    def __init_subclass__(cls): found.append(cls.__name__)", "class NAME(Base): ..."),
+        (
+            "class Meta(type):\n    def __init__(cls, k, bases, _): found.extend([k] if bases else [])\n"
+            "class Base(metaclass=Meta): ...",
+            "class NAME(Base): ...",
+        ),
+        ("class App:\n    def add(self, k): found.append(k)\napp = App()", "app.add('NAME')"),
+    ],
+)
+async def test_so_is_a_module_that_the_neighbour_keeps_its_registry_in(app, tmp_path, between, registers):
+    def part(name):
+        return {"part.py": "from between import *\n" + registers.replace("NAME", name) + "\n"}
+
+    files = {"state.py": "found = []", "between.py": f"from state import found\n{between}\n", **part("one")}
+    async with app({**files, "a.py": provider("a", "state.found", "import part, state")}, a="./a.py") as tree:
+        before = get(tree, "a")
+        write(tmp_path, part("two"))
+        await tree.reload()
+        assert (before, get(tree, "a")) == (["one"], ["two"])
 
 
 @pytest.mark.parametrize("how", ["its import", "its row", "disabling"])
@@ -255,6 +302,9 @@ async def test_a_refused_edit_leaves_nothing_in_a_librarys_registry(app, site, t
         "import atexit\natexit.register(exit)",
         "import threading\nthreading.Thread(target=exit).start()",
         "import logging\nlogging.getLogger('kit').addHandler(logging.StreamHandler())",
+        "import threading\nfor _ in 'ab':\n    threading.Thread(target=exit).start()",
+        "class Worker:\n    def __init__(self):\n        self.thread.start()\nWorker()",
+        "def logger_for(log):\n    log.addHandler(1)\nlogger_for(0)",
         "import json\njson.dumps = exit",
         "import os\nos.environ['KIT_MODE'] = 'new'",
     ],
@@ -272,6 +322,68 @@ async def test_an_assignment_into_a_library_that_stays_the_same_is_no_obstacle(a
         write(tmp_path, {"a.py": provider("a", 2, head)})
         await tree.reload()
         assert get(tree, "a") == 2
+
+
+@pytest.mark.parametrize("sets", ["kit_lib.level = LEVEL", "os.environ.setdefault('KIT_LEVEL', str(LEVEL))"])
+async def test_a_setting_whose_value_changes_elsewhere_asks_for_a_restart(app, site, tmp_path, monkeypatch, sets):
+    monkeypatch.setenv("KIT_LEVEL", "3")
+    write(site, {"kit_lib.py": LIBRARY})
+    head = f"import kit_lib, os\nfrom options import LEVEL\n{sets}"
+    options = "BASE = {}\nLEVEL = BASE + 1\nOTHER = {}\n"
+    async with app({"a.py": provider("a", 1, head), "options.py": options.format(2, 0)}, a="./a.py") as tree:
+        write(tmp_path, {"options.py": options.format(2, 1)})
+        await tree.reload()
+        write(tmp_path, {"options.py": options.format(5, 1)})
+        assert (await restart_for(tree), sys.modules["kit_lib"].level != 6) == (["options.py"], True)
+
+
+async def test_a_module_that_a_library_imports_by_name_and_keeps_is_not_swapped_behind_it(kit, site):
+    """As Django does with the modules that hold its URLs, and so with the views."""
+    write(
+        site,
+        {"kit_lib.py": "import functools, importlib\nurls = functools.cache(lambda n: importlib.import_module(n))"},
+    )
+    files = {"kit/urls.py": "from .views import N", "kit/views.py": "N = 1"}
+    files["kit/a.py"] = provider("a", "lambda: kit_lib.urls('kit.urls').N", "import kit_lib")
+    async with kit(files, "a") as tree:
+        assert get(tree, "a")() == 1
+        if kit.reloads:
+            write(kit.folder, {"kit/a.py": files["kit/a.py"] + "# edited\n"})
+            await tree.reload()
+            write(kit.folder, {"kit/views.py": "N = 2"})
+            assert await restart_for(tree) == ["views.py"]
+
+
+@pytest.mark.parametrize(
+    ("makes", "renders"),
+    [
+        ("import jinja2\nweb = jinja2.Environment(loader=jinja2.PackageLoader('kit', 'pages'))", "web"),
+        ("import flask\nweb = flask.Flask('kit', template_folder='pages')", "web.jinja_env"),
+    ],
+)
+async def test_a_template_that_calls_compile_is_refused_if_broken_and_old_calls_keep_theirs(
+    site, tmp_path, makes, renders
+):
+    source = provider("a", f"lambda: {renders}.get_template('a.html').render()", "from .web import web")
+    write(site, {"kit/__init__.py": "", "kit/web.py": makes, "kit/a.py": source, "kit/pages/a.html": "one"})
+    write(tmp_path, {"app.yml": rows(a="kit.a")})
+    async with watched(tmp_path / "app.yml") as (tree, report):
+        with tree.lease() as old:
+            assert old["a"]() == "one"
+            write(site, {"kit/pages/a.html": "two\n{% if %}"})
+            (problem,) = (await report()).problems
+            assert (problem.where, get(tree, "a")()) == (f"{site}/kit/pages/a.html:2", "one")
+            write(site, {"kit/pages/a.html": "two"})
+            assert ((await report()).kind, get(tree, "a")(), old["a"]()) == ("reload", "two", "one")
+
+
+async def test_the_watcher_does_not_log_its_events_to_a_programs_log(tmp_path, caplog):
+    caplog.set_level("DEBUG")
+    write(tmp_path, {"a.py": provider("a", 1), "app.yml": rows(a="./a.py")})
+    async with watched(tmp_path / "app.yml") as (_, report):
+        write(tmp_path, {"a.py": provider("a", 2)})
+        await report()
+    assert [record for record in caplog.records if record.name.startswith("watchfiles")] == []
 
 
 async def test_a_module_that_fails_only_the_second_time_asks_for_a_restart(app, tmp_path):
