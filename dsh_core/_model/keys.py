@@ -1,12 +1,18 @@
 """Typed names. Each is a `str`, so a plain name works wherever a key does."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, Final, Generic, Protocol, Self, TypeVar, TypeVarTuple
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
-Unsolved = TypeVar("Unsolved")
-"""mypy infers nothing from a value typed `T | Unsolved`. So `T` is the key's alone, and the value must fit it."""
+
+# mypy infers nothing from a value typed `T | Unsolved`. So `T` is the key's alone, and the value must fit it.
+# Other checkers need no such help, and would let any value be the `Unsolved`. mypy alone takes `MYPY` to be true.
+MYPY: Final = False
+if MYPY:
+    Unsolved = TypeVar("Unsolved")
+else:
+    from typing import Never as Unsolved  # noqa: F401
 
 
 class Name(Protocol):
