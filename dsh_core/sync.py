@@ -16,6 +16,7 @@ from anyio.from_thread import start_blocking_portal
 from ._composition import Layer
 from ._live.generation import Generation
 from ._live.inspection import RowInfo
+from ._live.own_loop import OwnLoop
 from ._model.errors import ContextError, exit_as_error
 from ._model.keys import Service
 from ._model.report import Report
@@ -35,7 +36,7 @@ class _Running:
     def __init__(self, layers: Sequence[Layer], options: TreeOptions) -> None:
         self.process = os.getpid()
         with ExitStack() as stack:
-            self.portal = stack.enter_context(start_blocking_portal())
+            self.portal = stack.enter_context(start_blocking_portal(backend_options={"loop_factory": OwnLoop}))
             self.tree = stack.enter_context(self.portal.wrap_async_context_manager(Tree.open(*layers, **options)))
             self.close = stack.pop_all().close
 

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from .._composition import compose, is_name, remembered
+from .._live.own_loop import OwnLoop
 from .._model.errors import CompositionError, describe
 from .._model.handover import Handover, Resumable
 from .._model.keys import MAIN
@@ -38,7 +39,7 @@ def run(launch: Launch, parent: Parent | None) -> int:
     watchdog = _stopping.Watchdog()
     code = 1
     try:
-        code = anyio.run(_launch, launch, parent, watchdog)
+        code = anyio.run(_launch, launch, parent, watchdog, backend_options={"loop_factory": OwnLoop})
         return code
     finally:
         watchdog.rest_until_exit(code)

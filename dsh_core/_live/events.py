@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from inspect import isawaitable
 from types import CoroutineType
 from typing import Any, TypeVar, TypeVarTuple, overload
@@ -78,9 +78,15 @@ class Dispatcher:
         """Run *inner* inside the listeners, the first outermost. Each gets the arguments, then `next`.
 
         `next()` runs the rest, again if it is called again; `next(other)` changes their arguments.
-        Results pass through untouched, so a chain of async functions or generators works alike.
+        Results pass from one to the next untouched, so a chain of async functions or generators works alike.
         """
-        return Next(self._listeners(event), inner, 0, args)()
+        if not (listeners := self._listeners(event)):
+            return inner(*args)
+        try:
+            result = Next(listeners, inner, 0, args)()
+        except SystemExit as exit:
+            raise _exited(event, exit) from exit
+        return _without_exit(event, result) if type(result) is CoroutineType else result
 
 
 class Next:
@@ -111,6 +117,13 @@ async def _answer(event: object, listener: Listener, args: tuple[Any, ...]) -> A
         if is_own_cancellation(error):
             raise
         raise RuntimeError(f"a listener of {str(event)!r} awaited something that was cancelled") from error
+
+
+async def _without_exit(event: object, chain: Awaitable[T]) -> T:
+    try:
+        return await chain
+    except SystemExit as exit:
+        raise _exited(event, exit) from exit
 
 
 def _exited(event: object, exit: SystemExit) -> RuntimeError:

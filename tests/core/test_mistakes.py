@@ -101,6 +101,20 @@ async def test_a_listeners_exit_reaches_the_sender_as_an_ordinary_error():
             await tree.reload()
 
 
+async def test_so_does_one_in_a_waterfall():
+    @plugin
+    def body(ctx):
+        ctx.on("plain", leave)
+        ctx.on("awaited", leave_later)
+
+    async with tree_of(a=body) as tree:
+        with tree.lease() as gen:
+            with pytest.raises(RuntimeError, match=r"'plain' called sys\.exit"):
+                gen.waterfall("plain", inner=list)
+            with pytest.raises(RuntimeError, match=r"'awaited' called sys\.exit"):
+                await gen.waterfall("awaited", inner=anyio.lowlevel.checkpoint)
+
+
 async def test_an_error_that_cannot_be_printed_is_still_reported():
     class Unprintable(Exception):
         __str__ = None

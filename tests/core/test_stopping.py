@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 APP = """
-import asyncio, sys, threading, time
+import asyncio, signal, sys, threading, time
 import anyio
 from dsh_core import MAIN, plugin
 
@@ -43,6 +43,15 @@ def app(ctx):
                 threading.Thread(target=time.sleep, args=(600,)).start()
             case ["left-executor"]:
                 asyncio.get_running_loop().run_in_executor(None, time.sleep, 600)
+            case ["exits"]:
+                async def leave():
+                    sys.exit(7)
+                asyncio.get_running_loop().call_soon(sys.exit, 8)
+                await asyncio.wait([asyncio.create_task(leave())])
+            case ["exiting-handler"]:
+                asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, sys.exit, 9)
+                signal.raise_signal(signal.SIGUSR1)
+                await anyio.sleep_forever()
             case ["left-task"]:
                 main.task = asyncio.create_task(deaf())
                 await anyio.sleep(0)
@@ -55,7 +64,8 @@ def app(ctx):
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
     """Each mistake's exit code, standard error, and whether the disposers ran. They wait out their limits together."""
-    signalled, ending = ["thread", "deaf", "flood", "blocked"], ["left-thread", "left-executor", "left-task"]
+    signalled = ["thread", "deaf", "flood", "blocked"]
+    ending = ["left-thread", "left-executor", "left-task", "exits", "exiting-handler"]
     children = {}
     try:
         for how in (*signalled, *ending):
@@ -95,6 +105,12 @@ def outcomes(tmp_path_factory):
 )
 def test_it_ends_with_its_exit_code_and_says_what_it_left(outcomes, how, code, said, disposed):
     assert (outcomes[how][0], said in outcomes[how][1], outcomes[how][2]) == (code, True, disposed), outcomes[how]
+
+
+def test_an_exit_in_a_callback_or_a_task_does_not_end_the_app_but_one_in_a_signal_handler_does(outcomes):
+    code, said, disposed = outcomes["exits"]
+    assert (code, disposed, outcomes["exiting-handler"][0]) == (3, True, 9)
+    assert "a callback called sys.exit(8)" in said
 
 
 def test_a_reader_that_has_stalled_does_not_prevent_a_clean_end(outcomes):
