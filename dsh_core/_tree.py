@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequen
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, overload
 
 import anyio
 
@@ -36,6 +36,7 @@ from ._live.transactor import Transactor
 from ._model.errors import describe
 from ._model.flag import Flag
 from ._model.keys import Service
+from ._model.masking import masking_logger, secret_sources
 from ._model.report import Report, log
 from ._model.row import Row
 from ._model.secrets import secrets_in
@@ -43,6 +44,9 @@ from ._plan.edit import Edit, Overrides
 from ._plan.graph import Graph
 from ._plan.plan import Plan
 from ._reload.loader import Loader
+
+if TYPE_CHECKING:
+    from ._live.settings import Setting
 
 T = TypeVar("T")
 
@@ -83,7 +87,7 @@ class Tree:
         self._graph = Graph[Instance]()
         self._overrides: Overrides = {}
         self._publisher = publisher = Publisher(supervisor)
-        self._reporter = reporter = Reporter(publisher, report, Adviser(self._graph, self.lease).news, self._secrets)
+        self._reporter = reporter = Reporter(publisher, report, Adviser(self._graph, self.lease).news)
         self._drain = drain = Drain(publisher, code, reporter)
         keeper = Keeper(supervisor)
         self._sections = Sections()
@@ -119,6 +123,8 @@ class Tree:
         tree = cls(layers, Code(watch), Supervisor(start_timeout, stop_timeout), report, host)
         # No task group or cancel scope is open across the `yield`, so any task may leave the block.
         try:
+            masking_logger("dsh")
+            secret_sources.add(tree._secrets)
             host.opened(tree._control())
             await tree._loader.load("start")
             tree._watch("draining", partial(tree._drain.watch, patience))
@@ -127,7 +133,10 @@ class Tree:
             yield tree
         finally:
             with anyio.CancelScope(shield=True):
-                await tree._close(grace)
+                try:
+                    await tree._close(grace)
+                finally:
+                    secret_sources.discard(tree._secrets)
 
     def lease(self) -> Generation:
         """The current generation, which a `with` pins. Any thread may take one."""
@@ -164,6 +173,14 @@ class Tree:
     def rows(self) -> list[RowInfo]:
         """The rows and nested plugins now in force, in order."""
         return self._supervisor.call(inspection.rows, self._graph)
+
+    def settings(self, id: str) -> list[Setting]:
+        """Each value that a row runs with, defaults included, and its source. Raises `KeyError` for no such row."""
+        from ._live.settings import settings
+
+        if node := self._graph.committed(id):
+            return self._supervisor.call(settings, node)
+        raise KeyError(id)
 
     def draining(self) -> list[RowInfo]:
         """The replaced instances that are not yet disposed of, each with its holders."""
@@ -204,11 +221,10 @@ class Tree:
 
     def _secrets(self) -> Iterator[str]:
         """Those in the config of every row: of a draft, of the rows that it would replace, and of old instances."""
-        nodes = [*self._graph.nodes.values(), *filter(None, self._graph.journal.values())]
-        for node in nodes:
-            yield from secrets_in(node.row, node.plugin)
+        for node in filter(None, [*self._graph.nodes.values(), *self._graph.journal.values()]):
+            yield from node.instance.secrets if node.instance else secrets_in(node.row, node.plugin)
         for instance in list(self._drain.retired):
-            yield from secrets_in(instance.row, instance.plugin)
+            yield from instance.secrets
 
     def _watch(self, what: str, function: Callable[[], Awaitable[object]]) -> None:
         def ended(error: BaseException | None) -> None:

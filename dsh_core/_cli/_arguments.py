@@ -174,7 +174,7 @@ def _tool_parser(tool: str) -> argparse.ArgumentParser:
     if tool in ("check", "tree", "freeze", "schema"):
         _layer_options(parser)
         parser.add_argument("profile", nargs="?", default=argparse.SUPPRESS, help="the same as --profile")
-    if tool == "check":
+    if tool in ("check", "tree"):
         parser.add_argument("--start", action="store_true", help="briefly start every row, to see all that they offer")
     if tool in ("tree", "plugins"):
         formats = parser.add_mutually_exclusive_group()

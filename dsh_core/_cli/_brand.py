@@ -20,5 +20,7 @@ current = Brand()
 
 
 def say(message: str) -> None:
+    from .._model.masking import mask
+
     if sys.stderr:
-        print(f"{current.name}: {message}", file=sys.stderr, flush=True)
+        print(f"{current.name}: {mask(message)}", file=sys.stderr, flush=True)

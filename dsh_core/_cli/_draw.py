@@ -40,11 +40,17 @@ def text(rows: Sequence[RowInfo]) -> str:
                 facts.append("disabled")
             needs = {"provides": row.provides, "injects": row.inject, "uses": row.uses}
             facts += [f"{verb} {', '.join(names)}" for verb, names in needs.items() if names]
+            facts += [_contributed(point, keys, row) for point, keys in row.contributions.items()]
             facts.append(f"[{', '.join(map(_short, _layers(row)))}]")
             yield indent + ("`- " if last else "|- ") + "  ".join(facts)
             yield from lines(row.id, indent + ("   " if last else "|  "))
 
     return "\n".join(lines(None, "")) or "(no rows)"
+
+
+def _contributed(point: str, keys: Sequence[str], row: RowInfo) -> str:
+    """A key that only repeats the row's id says nothing."""
+    return f"adds to {point}" + ("" if list(keys) == [row.id] else f": {', '.join(keys)}")
 
 
 def _short(where: str) -> str:
@@ -56,7 +62,10 @@ def _short(where: str) -> str:
 
 def as_json(rows: Sequence[RowInfo]) -> str:
     keys = ("id", "name", "parent", "group", "state", "where", "provides", "inject", "uses", "providers", "config")
-    listed = [{key: getattr(row, key) for key in keys} | {"layers": _layers(row)} for row in rows]
+    listed = [
+        {key: getattr(row, key) for key in keys} | {"layers": _layers(row), "contributions": row.contributions}
+        for row in rows
+    ]
     return json.dumps({"version": 1, "rows": listed}, indent=2)
 
 

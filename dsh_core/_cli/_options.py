@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from .._model.errors import CompositionError, Problem
 from .._model.keys import Point
+from .._model.masking import MASK, is_secret_name, mask
 from . import _brand
 from ._arguments import OPTIONS
 
@@ -19,6 +20,8 @@ _ADDED = Point[tuple[str, dict[str, Any]]]("app/options")
 """By flag, the row that adds it and argparse's keywords."""
 _given: WeakKeyDictionary[Tree, dict[str, Any]] = WeakKeyDictionary()
 """By flag. It is the tree's, so that a plugin still has its value after a reload."""
+_typed: WeakKeyDictionary[Tree, dict[str, Any]] = WeakKeyDictionary()
+"""By flag, the app's own options as well, but only those that the user gave."""
 
 
 def add_option(ctx: Context, flag: str, **keywords: Any) -> Callable[[], Any]:
@@ -56,5 +59,25 @@ def parse_options(ctx: Context, parser: ArgumentParser, argv: Sequence[str]) -> 
             action.metavar = action.dest.upper()
         action.dest = flag  # no name of the app's own can be this
     args = parser.parse_args(argv) if parser._subparsers else parser.parse_intermixed_args(argv)
+    _typed[ctx.tree] = {
+        max(action.option_strings, key=len): value
+        for action in parser._actions
+        if action.option_strings and (value := getattr(args, action.dest, action.default)) != action.default
+    }
     _given.setdefault(ctx.tree, {}).update({flag: vars(args).pop(flag) for flag in added if flag in args})
     return args
+
+
+def given_options(tree: Tree) -> dict[str, Any]:
+    """By flag, the options that the app was given and that differ from their defaults, as masked plain data."""
+    return {flag: _shown(flag, value) for flag, value in _typed.get(tree, {}).items()}
+
+
+def _shown(flag: str, value: object) -> object:
+    if isinstance(value, bool) or value is None:
+        return value
+    if isinstance(value, list | tuple):
+        return [_shown(flag, each) for each in value]
+    if is_secret_name(flag) and not isinstance(value, int | float):
+        return MASK
+    return value if isinstance(value, int | float) else mask(str(value))

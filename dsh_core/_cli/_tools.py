@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from .._composition import compose
-from .._model.errors import CompositionError
+from .._live.inspection import RowInfo
+from .._model.errors import CompositionError, Problem
 from . import _catalog, _draw
 from ._arguments import Launch
-from ._planned import plan
+from ._brand import say
+from ._planned import Planned, plan
 
 
 def check(launch: Launch) -> int:
@@ -27,14 +30,31 @@ def freeze(launch: Launch) -> int:
 
 def tree(launch: Launch) -> int:
     planned = plan(launch)
-    if launch.json:
-        print(_draw.as_json(planned.rows))
-    elif launch.mermaid:
+    if launch.mermaid:
         print(_draw.mermaid(planned.rows))
     else:
-        print(_draw.text(planned.rows))
+        rows, problems = _with_contributions(launch, planned)
+        print(_draw.as_json(rows) if launch.json else _draw.text(rows))
+        planned.problems.extend(problems)
     planned.raise_problems()
     return 0
+
+
+def _with_contributions(launch: Launch, planned: Planned) -> tuple[list[RowInfo], Sequence[Problem]]:
+    """The planned rows, and with `--start` what kept them from starting."""
+    from ._rehearsal import harmless_rows, rehearse_only
+
+    ids = set(planned.graph.nodes) if launch.start else harmless_rows(planned.graph)[0]
+    if planned.problems or not ids:
+        return planned.rows, ()
+    try:
+        offered = {row.id: row.contributions for row in rehearse_only(ids, launch.layers, planned).rows}
+    except CompositionError as error:
+        if launch.start:
+            return planned.rows, error.problems
+        say(f"warning: contributions are not shown, since a row did not start:\n{error}")
+        return planned.rows, ()
+    return [replace(row, contributions=offered.get(row.id, {})) for row in planned.rows], ()
 
 
 def dump_config(launch: Launch) -> int:

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .._model.home import home
-from ._value import UNSET, EnvMark, Unresolved, Value, wrap
+from .._model.row import EnvMark
+from ._value import UNSET, Unresolved, Value, wrap
 
 _TOKEN = re.compile(
     r"""'[^'\\]*'|"[^"\\]*"|`[^`\\]*`|-?[0-9]+(?:\.[0-9]+)?|[A-Za-z_]\w*(?:\.\w+)*|\.includes|[=!]==|\?\?|\|\||&&|\S"""
@@ -41,7 +42,8 @@ def js(value: Value) -> Value:
         )
         return Value(Unresolved(reason), value.mark)
     assert value.mark
-    return Value(result.data, EnvMark(value.mark.file, value.mark.line, tuple(variables)))
+    unset = tuple(name for name in variables if name not in os.environ)
+    return Value(result.data, EnvMark(value.mark.file, value.mark.line, tuple(variables), unset))
 
 
 def _truth(value: object) -> bool:

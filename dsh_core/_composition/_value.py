@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._model.errors import CompositionError, Problem
@@ -13,13 +12,6 @@ MAX_DEPTH = 64
 KINDS: dict[type, str] = {dict: "a mapping", list: "a list", str: "text", bool: "true or false", type(None): "empty"}
 UNSET: Any = object()
 """The data of a value that leaves its key as it was."""
-
-
-@dataclass(frozen=True, slots=True)
-class EnvMark(Mark):
-    """The mark of a value that was read from environment variables."""
-
-    variables: tuple[str, ...] = ()
 
 
 class Unresolved(NamedTuple):

@@ -13,8 +13,8 @@ from typing import Any
 import yaml
 
 from .._model.errors import CompositionError, Problem, suggest
-from .._model.row import Mark
-from ._value import MAX_DEPTH, UNSET, EnvMark, Unresolved, Value
+from .._model.row import EnvMark, Mark
+from ._value import MAX_DEPTH, UNSET, Unresolved, Value
 
 MAX_ALIASED = 100_000
 _STANDARD = "tag:yaml.org,2002:"
@@ -188,7 +188,12 @@ def _env(value: Value) -> Value:
     assert value.mark
     if text := os.environ.get(name):
         return Value(text, EnvMark(value.mark.file, value.mark.line, (name,)))
+    if len(parts) == 2:
+        fallback = parts[1].mark
+        if not fallback or isinstance(fallback, EnvMark):
+            return parts[1]
+        return parts[1]._replace(mark=EnvMark(fallback.file, fallback.line, unset=(name,)))
     if isinstance(value.data, list):
-        return parts[1] if len(parts) == 2 else Value(UNSET, value.mark)
+        return Value(UNSET, value.mark)
     reason = f"the environment variable {name} is not set. Set it, or give a default: !env [{name}, default]."
     return Value(Unresolved(reason), value.mark)

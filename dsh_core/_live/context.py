@@ -12,9 +12,10 @@ from pathlib import Path
 from socket import socket
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, TypeVarTuple, overload
 
-from .._model.errors import ContextError, ServiceError, suggest
+from .._model.errors import Cause, ContextError, ServiceError, suggest
 from .._model.flag import Flag
 from .._model.keys import Event, Name, Point, Service, Unsolved, Waterfall
+from .._model.masking import masking_logger
 from .._model.row import Row
 from .child import Child, child_row
 from .drain import Drain
@@ -74,10 +75,14 @@ class BaseContext:
 
     @property
     def logger(self) -> Logger:
-        """The standard logger `dsh.<row id>`."""
-        import logging
+        """The standard logger `dsh.<row id>`. Its records are masked."""
+        return masking_logger(f"dsh.{self.id}")
 
-        return logging.getLogger(f"dsh.{self.id}")
+    def degraded(self, reason: str, key: str = "") -> Callable[[], object]:
+        """Say that this row runs and cannot do its work, with the config's *key* to blame. Returns what unsays it."""
+        troubles, row, token = self._instance.troubles, self._instance.row, object()
+        troubles[token] = Cause(reason, row.where("config", key) if key else row.where())
+        return lambda: troubles.pop(token, None)
 
     def path(self, written: str | Path, key: str = "") -> Path:
         """A path from the config, with `~` expanded, relative to the file that set the config's *key*."""

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._model.errors import Cause
 from .._model.secrets import masked
 from .._plan.graph import Graph, Node
+from .causes import causes
 from .instance import Instance
 
 
@@ -39,21 +41,30 @@ class RowInfo:
     group: bool
     contributions: Mapping[str, tuple[str, ...]] = field(default_factory=dict, kw_only=True)
     """The keys that its instance has contributed, by point."""
+    events: tuple[str, ...] = field(default=(), kw_only=True)
+    """Those that its instance listens to."""
+    causes: tuple[Cause, ...] = field(default=(), kw_only=True)
+    """Why it is disabled, pending or failed. An active row has some if it is degraded, or has had a fault."""
 
 
 def rows(graph: Graph[Instance]) -> list[RowInfo]:
     """The committed rows in order, each group or owner before what is in it."""
     nodes = sorted(graph.all_committed(), key=lambda node: node.place.order)
     providers = {slot: node.row.id for node in nodes for slot in node.provides}
-    return [_info(node, (providers[need.slot] for need in node.needs if need.slot in providers)) for node in nodes]
+    return [
+        _info(node, (providers[need.slot] for need in node.needs if need.slot in providers), causes(node, graph))
+        for node in nodes
+    ]
 
 
 def draining(instance: Instance, holders: Iterable[str]) -> RowInfo:
     node = Node(instance.row, instance.place, instance.plugin, instance.owner, instance)
-    return _info(node, (other.row.id for other in instance.injects.values()), holders)
+    return _info(node, (other.row.id for other in instance.injects.values()), instance.causes, holders)
 
 
-def _info(node: Node[Instance], providers: Iterable[str], holders: Iterable[str] = ()) -> RowInfo:
+def _info(
+    node: Node[Instance], providers: Iterable[str], why: tuple[Cause, ...], holders: Iterable[str] = ()
+) -> RowInfo:
     row, plugin, instance = node.row, node.plugin, node.instance
     return RowInfo(
         row.id,
@@ -73,6 +84,8 @@ def _info(node: Node[Instance], providers: Iterable[str], holders: Iterable[str]
         {path: str(mark) for path, mark in row.marks.items()},
         row.group,
         contributions=_contributions(instance) if instance else {},
+        events=tuple({offer.name: None for offer in instance.offers if offer.key is None}) if instance else (),
+        causes=why,
     )
 
 

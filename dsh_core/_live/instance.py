@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Generator
 from contextvars import copy_context
+from functools import cached_property
 from inspect import isawaitable
 from math import inf
 from typing import Any
 
 import anyio
 
-from .._model.errors import CompositionError, ContextError, Problem, describe
+from .._model.errors import Cause, CompositionError, ContextError, Problem, describe, raised_at
 from .._model.flag import Flag
 from .._model.report import STATE, State
 from .._model.row import Row
+from .._model.secrets import secrets_in
 from .._plan.graph import Node
 from .job import Job
 from .reporter import Reporter
@@ -48,6 +50,18 @@ class Instance:
         self.pins = 0
         """How many undisposed instances inject it or are nested in it."""
         self.holds: dict[int, str] = {}
+        self.config: object = None
+        """As its body got it."""
+        self.troubles: dict[object, Cause] = {}
+        """Its latest fault, what made it fail, and each reason that it has given for being degraded."""
+
+    @property
+    def causes(self) -> tuple[Cause, ...]:
+        return tuple(dict.fromkeys(self.troubles.values()))
+
+    @cached_property
+    def secrets(self) -> list[str]:
+        return secrets_in(self.row, self.plugin)
 
     def check_open(self) -> None:
         if self.state in ("unloading", "disposed") or self.supervisor.closed:
@@ -60,13 +74,16 @@ class Instance:
 
     def fault(self, what: str, error: BaseException | None = None) -> None:
         parts = self.row.where(), repr(self.row.id), what, describe(error) if error else ""
-        self._reporter.report("fault", ": ".join(filter(None, parts)))
+        line = raised_at(error) if error else ""
+        self.troubles["fault"] = Cause(": ".join(filter(None, parts[2:])), line or self.row.where())
+        self._reporter.report("fault", ": ".join(filter(None, parts)), row=self.row.id, raised_at=line)
 
     def fail(self, what: str, error: BaseException | None = None) -> None:
         """It goes on serving what it can, until the next reload rebuilds it."""
         if self.state in ("loading", "active"):
             self.become("failed")
         self.fault(what, error)
+        self.troubles.setdefault("failure", self.troubles["fault"])
 
     def refusal(self, cause: str, error: BaseException | None = None) -> CompositionError:
         """The error with which this draft refuses the change that would start it."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -15,15 +15,8 @@ from .publisher import Publisher
 
 
 class Reporter:
-    def __init__(
-        self,
-        publisher: Publisher,
-        sink: Callable[[Report], None],
-        advise: Callable[[], list[str]],
-        secrets: Callable[[], Iterable[str]],
-    ) -> None:
-        """*advise* gives the warnings that follow a start or a reload, and *secrets* the values to mask."""
-        self._secrets = secrets
+    def __init__(self, publisher: Publisher, sink: Callable[[Report], None], advise: Callable[[], list[str]]) -> None:
+        """*advise* gives the warnings that follow a start or a reload."""
         self._advise = advise
         self.history: deque[Report] = deque(maxlen=200)
         self._publisher = publisher
@@ -49,14 +42,11 @@ class Reporter:
 
     def mask_problems(self, error: CompositionError) -> None:
         """Take the rows' secrets out of a refusal. Call it before the rollback, which forgets the draft's rows."""
-        secrets = set(self._secrets())
-        error.problems = tuple(replace(each, message=mask(each.message, secrets=secrets)) for each in error.problems)
+        error.problems = tuple(replace(each, message=mask(each.message)) for each in error.problems)
         error.args = ("\n".join(map(str, error.problems)),)
 
     def _record(self, kind: Kind, message: str, **details: Any) -> Report:
-        if message:
-            message = mask(message, secrets=self._secrets())
-        report = Report(kind, self._publisher.snapshot.number, message, **details)
+        report = Report(kind, self._publisher.snapshot.number, mask(message), **details)
         # An exception's traceback would keep refused code alive.
         self.history.append(replace(report, problems=tuple(replace(p, cause=None) for p in report.problems)))
         try:

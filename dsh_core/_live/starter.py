@@ -32,6 +32,7 @@ class Starter:
     async def start(self, instance: Instance, config: object) -> None:
         """Run the body to its end. Raises `CompositionError` if it fails, is late, or leaves a service out."""
         context, plugin, seconds = self._new_context(instance), instance.plugin, self.supervisor.start_timeout
+        instance.config = config
         instance.become("loading")
         began = monotonic()
         try:

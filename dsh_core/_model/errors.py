@@ -7,12 +7,16 @@ ContextError       a context, lease or edit was used at the wrong point in its l
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from .masking import mask
+
+if TYPE_CHECKING:
+    from traceback import FrameSummary
 
 Stage = Literal["compose", "import", "config", "resolve", "start"]
 
@@ -28,6 +32,25 @@ class Problem:
     cause: BaseException | None = None
     restart_for: Path | None = field(default=None, kw_only=True)
     """The file whose change only a new process can take, if that is the reason."""
+    raised_at: str = field(default="", kw_only=True)
+    """The `file:line` in Python at which `cause` was raised. A tree's history keeps this, and not the exception."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", mask(self.message))
+        if self.cause and not self.raised_at:
+            object.__setattr__(self, "raised_at", raised_at(self.cause))
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.message}" if self.where else self.message
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    """One reason why a row is disabled, pending or failed, or runs and cannot do its work."""
+
+    message: str
+    where: str = ""
+    """The `file:line` responsible, in Python for an exception and otherwise in the composition."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", mask(self.message))
@@ -91,14 +114,34 @@ def own_frames(error: BaseException) -> str:
     """An exception's traceback, without the frames of dsh and its libraries."""
     import traceback
 
+    return "".join(traceback.format_list(_own_frames(error)))
+
+
+def raised_at(error: BaseException) -> str:
+    """`file:line` of the user's own code that raised *error*, or called the library that did. It may be empty."""
+    import sysconfig
+
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, SyntaxError) and error.filename and os.path.isfile(error.filename):
+        return f"{os.path.normpath(error.filename)}:{error.lineno}"
+    frames = _own_frames(error)
+    libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
+    # A plugin that is installed lies among the libraries, and its own frame is the outermost.
+    frames = [frame for frame in frames if not frame.filename.startswith(libraries)] or frames[:1]
+    return f"{os.path.normpath(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
+
+
+def _own_frames(error: BaseException) -> list[FrameSummary]:
+    import traceback
+
     kernel = (str(Path(__file__).parents[1]), "<frozen ")
     libraries = {"anyio", "importlib", "pydantic", "stevedore", "contextlib.py"}
-    frames = [
+    return [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
         if not frame.filename.startswith(kernel) and libraries.isdisjoint(Path(frame.filename).parts)
     ]
-    return "".join(traceback.format_list(frames))
 
 
 def _text(error: BaseException) -> str:

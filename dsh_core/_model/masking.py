@@ -1,10 +1,15 @@
-"""Keeping secrets out of text. Every `Problem` and `Report` passes through `mask`."""
+"""Keeping secrets out of text. Every `Problem`, `Report` and log record passes through `mask`."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from logging import Logger, LogRecord
 
 MASK = "***"
 _SECRET_WORD = (
@@ -13,29 +18,59 @@ _SECRET_WORD = (
 _POINTERS = ("env", "file", "path", "dir", "field", "url", "ms", "name", "header", "var")
 """The last word of a name such as `apiKeyEnv`, whose value only says where a secret is."""
 _concealed: set[str] = set()
+secret_sources: set[Callable[[], Iterable[str]]] = set()
+"""For each open tree, what gives the secrets in its rows' configs."""
 
 
-def conceal(secret: str) -> None:
-    """Have `mask` hide this value from now on, in the whole process. One under six characters is not looked for."""
-    if len(secret) >= 6:
+def conceal(secret: str, *, name: str | None = None) -> None:
+    """Have `mask` hide this value from now on, in the whole process. One under six characters is not looked for.
+
+    With a *name*, it is treated as an environment variable is: hidden only if that name looks secret.
+    """
+    if len(secret) >= 6 and (name is None or (is_secret_name(name) and could_be_secret(secret))):
         _concealed.add(secret)
 
 
 def mask(text: str, *, secrets: Iterable[str] = ()) -> str:
     """*text* with `***` for each secret that is known, or can be told by its form.
 
-    The known ones are *secrets*, whatever was given to `conceal`, and environment variables with secret names.
+    The known ones are *secrets*, those in the config of any open tree, whatever was given to `conceal`, and
+    environment variables with secret names.
     """
     if not text:
         return text
     variables = (value for name, value in os.environ.items() if is_secret_name(name) and could_be_secret(value))
-    for secret in sorted({*secrets, *_concealed, *variables}, key=len, reverse=True):
+    configured = (secret for source in list(secret_sources) for secret in source())
+    for secret in sorted({*secrets, *_concealed, *variables, *configured}, key=len, reverse=True):
         for spelling in (secret, repr(secret)[1:-1]):
             text = text.replace(spelling, MASK)
     # YAML reads {apiKey:VALUE}, with no space, as one key, which an error then quotes.
     text = re.sub(r"(?<![\w/-])([A-Za-z][\w-]{0,63}:)(?!//)[\w.~+/=-]{5,}[\w=]", masked_pair, text)
     text = re.sub(r"([?&][\w-]{1,64}=)[^\s&;'\"]+", masked_pair, text)  # a URL's query
     return mask_forms(text)
+
+
+def masking_logger(name: str) -> Logger:
+    """The standard logger, whose records are masked before any handler or later filter sees them."""
+    import logging
+
+    logger = logging.getLogger(name)
+    logger.addFilter(_mask_record)
+    return logger
+
+
+def _mask_record(record: LogRecord) -> bool:
+    import logging
+
+    try:
+        message = record.getMessage()
+    except Exception:  # its arguments do not fit, and logging's own complaint would print them as they are
+        message = f"{record.msg} {record.args}"
+    if (shown := mask(message)) != message:
+        record.msg, record.args = shown, ()
+    if record.exc_info and not record.exc_text:
+        record.exc_text = mask(logging.Formatter().formatException(record.exc_info))
+    return True
 
 
 def masked_pair(found: re.Match[str]) -> str:
@@ -55,6 +90,7 @@ def could_be_secret(value: str) -> bool:
     return len(value) >= shortest and not os.path.exists(value)
 
 
+@lru_cache(1024)
 def is_secret_name(name: str) -> bool:
     """`apiKey`, `GH_TOKEN_2` and `OPENAI_KEY_BACKUP` are secrets. `apiKeyEnv` and `keyPrefix` are not."""
     parts = words(name)

@@ -28,6 +28,10 @@ class Report:
     seconds: float = 0.0
     problems: tuple[Problem, ...] = ()
     time: float = field(default_factory=time.time)
+    row: str | None = field(default=None, kw_only=True)
+    """For a fault, the row that it happened in."""
+    raised_at: str = field(default="", kw_only=True)
+    """For a fault, the `file:line` in Python."""
 
     @property
     def restart_for(self) -> tuple[Path, ...]:
@@ -67,3 +71,5 @@ STATE = Event[str, State]("tree/state")
 """Emitted with a row's id when one of its instances changes state."""
 BEFORE_RELOAD = Event[()]("tree/before-reload")
 """Serial, before any file is read. A listener that answers with a reason refuses the reload."""
+BEFORE_BUILD = Event[()]("tree/before-build")
+"""The same, once a reload has read its files and before any of them runs. A later write cannot be in this reload."""

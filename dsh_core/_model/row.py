@@ -25,6 +25,16 @@ class Mark:
         return f"{self.file}:{self.line}"
 
 
+@dataclass(frozen=True, slots=True)
+class EnvMark(Mark):
+    """The mark of a value that depends on environment variables."""
+
+    variables: tuple[str, ...] = ()
+    """Those whose text may be in the value."""
+    unset: tuple[str, ...] = ()
+    """Those that were looked for, and were not set."""
+
+
 class Loss(NamedTuple):
     """An entry of a list, where it was written, and the list in a later layer that lacks it."""
 

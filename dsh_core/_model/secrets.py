@@ -40,7 +40,7 @@ def _walk(row: Row, field: str, plugin: Plugin | None, *, hide_text: bool, found
         if isinstance(value, dict):
             named = field == "config" or len(path) > 1  # elsewhere the first key is a service's name
             return {
-                _shown_key(key): walk(
+                shown_key(key): walk(
                     inner,
                     (*path, key),
                     secret or key in declared or (named and _names_a_secret(str(key), inner)),
@@ -66,7 +66,7 @@ def _walk(row: Row, field: str, plugin: Plugin | None, *, hide_text: bool, found
     return walk(getattr(row, field), (field,), False, False)
 
 
-def _shown_key(key: object) -> object:
+def shown_key(key: Any) -> Any:
     """YAML reads `{apiKey:VALUE}`, with no space, as one key."""
     name, colon, _ = str(key).partition(":")
     return f"{name}:{MASK}" if colon and is_secret_name(name) else key

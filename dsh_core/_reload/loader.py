@@ -17,7 +17,8 @@ from .._live.reporter import Reporter
 from .._live.transaction import Transaction
 from .._live.transactor import Abandoned, Transactor
 from .._model.errors import CompositionError, Problem
-from .._model.report import BEFORE_RELOAD
+from .._model.keys import Event
+from .._model.report import BEFORE_BUILD, BEFORE_RELOAD
 from .._model.row import Row
 from .._plan.edit import Overrides, overridden
 
@@ -98,12 +99,11 @@ class Loader:
     async def _reload(self, transaction: Transaction, attempts_left: int) -> Composition:
         from .writers import writers_done
 
-        with self._lease() as gen:
-            if veto := await gen.serial(BEFORE_RELOAD):
-                raise CompositionError([Problem(str(veto))])
+        await self._ask(BEFORE_RELOAD)
         await writers_done(self.sources)
         try:
             composition, rows = self._read()
+            await self._ask(BEFORE_BUILD)
             await _build(transaction, composition, rows)
         except CompositionError:
             await writers_done(self.sources)
@@ -117,6 +117,11 @@ class Loader:
             raise Abandoned
         message = f"the files changed during each of {MAX_ATTEMPTS} tries to load them. Stop what is writing to them."
         raise CompositionError([Problem(message)])
+
+    async def _ask(self, event: Event[()]) -> None:
+        with self._lease() as gen:
+            if veto := await gen.serial(event):
+                raise CompositionError([Problem(str(veto))])
 
     def _read(self) -> tuple[Composition, dict[str, Row]]:
         """Read the YAML and all the code that its rows may import. None of that runs yet."""

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import anyio
 
-from dsh_core import Context, ContextError, ServiceError
+from dsh_core import Context, ContextError, ServiceError, mask
 from dsh_llm.seam import LlmError, Message
 from dsh_sessions.seam import SessionError, flush
 
@@ -167,6 +167,6 @@ def _failure(error: BaseException) -> LlmError:
     elif isinstance(error, ServiceError | ContextError):
         failure = LlmError("UNAVAILABLE", f"A row that this turn needs is gone. {error}")
     else:
-        failure = LlmError("INTERNAL", f"A plugin failed with {type(error).__name__}: {error}")
+        failure = LlmError("INTERNAL", mask(f"A plugin failed with {type(error).__name__}: {error}"))
     failure.__cause__ = error
     return failure

@@ -37,6 +37,18 @@ def read_dotenv(path: Path, name: str) -> str | None:
     return value
 
 
+def dotenv_entries(path: Path) -> Iterator[tuple[str, str]]:
+    """Each name and value that can be read. A look-up reports what cannot."""
+    try:
+        text = _read(path)
+    except CredentialError:
+        return
+    if text:
+        from dotenv.parser import parse_stream
+
+        yield from ((each.key, each.value) for each in parse_stream(StringIO(text)) if each.key and each.value)
+
+
 def read_store(path: Path) -> dict[str, Any]:
     """The document, always with `version`, `refs` and `records`. The old flat form is understood and left alone."""
     text = _read(path)

@@ -11,9 +11,9 @@ from pathlib import Path
 import anyio
 from pydantic import BaseModel, Field
 
-from dsh_core import Context, conceal, home, plugin
+from dsh_core import BEFORE_BUILD, Context, conceal, home, plugin
 
-from .files import NAME, edit_store, read_dotenv, read_store
+from .files import NAME, dotenv_entries, edit_store, read_dotenv, read_store
 from .seam import CREDENTIALS, SECRETS, CredentialError, Grant, Secrets
 
 _RECORD = "llm-pi-ai/{}"
@@ -46,6 +46,15 @@ async def credentials(ctx: Context, config: Config) -> None:
     patterns = [pattern.upper() for pattern in config.secret_patterns]
     file_names = [".env"] if config.project_env else []
     ctx.contribute(SECRETS, ctx.id, Secrets(tuple(config.commands), (path, *dotenvs), patterns, file_names=file_names))
+    _conceal_keys_in(dotenvs)
+    ctx.on(BEFORE_BUILD, lambda: _conceal_keys_in(dotenvs))
+
+
+def _conceal_keys_in(dotenvs: list[Path]) -> None:
+    """A plugin may read these files for itself, and then quote a key in an error."""
+    for path in filter(os.path.isfile, dotenvs):
+        for name, value in dotenv_entries(path):
+            conceal(value, name=name)
 
 
 class Store:

@@ -9,7 +9,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
-from dsh_core import Context, Generation, plugin
+from dsh_core import Context, Generation, mask, plugin
 from dsh_credentials.seam import CredentialError
 
 from ._valid import json_fault
@@ -229,6 +229,6 @@ def _coded(error: Exception, culprit: str) -> LlmError:
     if isinstance(error, CredentialError):
         coded = LlmError("INVALID_CREDENTIAL", str(error))
     else:
-        coded = LlmError("INTERNAL", f"{culprit} failed: {type(error).__name__}: {error}")
+        coded = LlmError("INTERNAL", mask(f"{culprit} failed: {type(error).__name__}: {error}"))
     coded.__cause__ = error
     return coded

@@ -18,11 +18,22 @@ import anyio.to_thread
 from pydantic import BaseModel, PositiveInt
 
 from dsh_agent.seam import BEFORE_STEP, TURN_ENDING
-from dsh_core import BEFORE_RELOAD, Context, Generation, plugin
+from dsh_core import BEFORE_BUILD, BEFORE_RELOAD, REPORT, Context, Generation, plugin
 from dsh_tools.seam import Caller
 
 from . import _tamper
-from .seam import APPROVE_RELOAD, SANDBOX, TERMINALS, Policy, Process, SandboxError, Terminal, within
+from .seam import (
+    ACCEPT_CHANGES,
+    APPROVE_RELOAD,
+    HELD_CHANGES,
+    SANDBOX,
+    TERMINALS,
+    Policy,
+    Process,
+    SandboxError,
+    Terminal,
+    within,
+)
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -295,4 +306,8 @@ async def local(ctx: Context, config: Config) -> None:
     ctx.on(TURN_ENDING, sandbox.after_turn)
     ctx.effect(sandbox.aclose)
     ctx.on(BEFORE_RELOAD, partial(_tamper.veto, ledger))
+    ctx.on(BEFORE_BUILD, lambda: _tamper.veto_what_was_read(ledger, ctx.tree.sources))
+    ctx.on(REPORT, partial(_tamper.reported, ledger))
+    ctx.on(HELD_CHANGES, partial(_tamper.held, ledger))
+    ctx.on(ACCEPT_CHANGES, lambda versions: _tamper.accept(ledger, versions, ctx.tree.sources))
     ctx.on(APPROVE_RELOAD, partial(_tamper.approve, ledger))

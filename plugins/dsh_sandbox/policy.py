@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from dsh_agent.seam import PROMPT
 from dsh_approval.seam import PRESET, Preset
@@ -27,7 +27,7 @@ _NAMES_SHOWN = 6
 
 
 class Config(BaseModel):
-    mode: Mode | None = None
+    mode: Mode | None = Field(default=None, description="With none, the mode is that of row `permission`'s preset.")
     workspaceRoot: str | None = None
     network: bool = True
     writableRoots: tuple[str, ...] = ()

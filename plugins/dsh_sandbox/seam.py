@@ -11,11 +11,14 @@ from typing import Literal, Protocol
 from dsh_core import Event, Generation, Point, Service
 
 __all__ = [
+    "ACCEPT_CHANGES",
     "APPROVE_RELOAD",
     "GUARDED",
+    "HELD_CHANGES",
     "POLICY",
     "SANDBOX",
     "TERMINALS",
+    "HeldChange",
     "Mode",
     "Policies",
     "Policy",
@@ -147,6 +150,20 @@ class Terminals(Protocol):
         """Like `Sandbox.spawn`, with a new terminal as the program's input, output and controlling terminal."""
 
 
+@dataclass(frozen=True, slots=True)
+class HeldChange:
+    """What commands did to one of the harness's own files. No reload goes ahead until the user accepts it."""
+
+    path: Path
+    diff: str
+    """In unified form. It is empty if the text is as it was."""
+    version: str | None
+    """What names the file in just this state, or `None` if it is too large to show, or cannot be read."""
+    _: KW_ONLY
+    masked: bool = False
+    """Whether `diff` has `***` in place of a secret."""
+
+
 def _check_paths(value: object) -> None:
     if not (isinstance(value, list | tuple) and all(isinstance(path, str) for path in value)):
         raise TypeError('it takes a list of paths within a project, such as [".mcp.json"]')
@@ -158,4 +175,8 @@ TERMINALS = Service[Terminals]("sandbox-terminals")
 GUARDED = Point[Sequence[str]]("sandbox/guarded", check=_check_paths)
 """Paths within any project that a row later runs or obeys outside the sandbox, such as `.mcp.json`."""
 APPROVE_RELOAD = Event[()]("sandbox/approve-reload")
-"""Emit it when the user accepts what commands wrote to the harness's own files. The next reload goes ahead."""
+"""Accepts all that commands have written to the harness's own files, seen or not. Prefer `ACCEPT_CHANGES`."""
+HELD_CHANGES = Event[()]("sandbox/held-changes")
+"""Serial. The answer, if any, is a list of `HeldChange`."""
+ACCEPT_CHANGES = Event[Sequence[str]]("sandbox/accept-changes")
+"""Emit it with the `version` of each change that the user saw and accepted. One that changed since still waits."""

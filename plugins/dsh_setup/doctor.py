@@ -8,7 +8,7 @@ from functools import partial
 from logging.handlers import BufferingHandler
 from pathlib import Path
 
-from dsh_core import MAIN, Context, Generation, parse_options, plugin
+from dsh_core import MAIN, Context, Generation, mask, parse_options, plugin
 
 from . import _machine
 from .seam import DOCTOR, Diagnosis, Examination
@@ -47,7 +47,7 @@ async def _examined(gen: Generation, name: str, examine: Examination) -> list[Di
     try:
         found = list(await examine(gen, Path.cwd()))
     except Exception as error:
-        found = [Diagnosis(name, "broken", f"The check itself failed: {type(error).__name__}: {error}")]
+        found = [Diagnosis(name, "broken", mask(f"The check itself failed: {type(error).__name__}: {error}"))]
     finally:
         logger.handlers, logger.propagate = usual
     said = [text for each in found if each.state != "ok" for text in (each.detail, each.fix) if text]

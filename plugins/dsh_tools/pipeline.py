@@ -17,7 +17,7 @@ from pydantic import Field
 from pydantic_core import from_json
 
 from dsh_approval.seam import APPROVAL, ApprovalRequest
-from dsh_core import CHECKS, Context, Finding, Generation, Restriction, plugin
+from dsh_core import CHECKS, Context, Finding, Generation, Restriction, mask, plugin
 from dsh_llm.seam import Json, Text, ToolCall
 from dsh_sandbox.seam import SandboxError
 from dsh_sessions.seam import SessionError
@@ -237,7 +237,7 @@ def _failure(name: str, error: BaseException) -> ToolResult:
     if isinstance(error, OSError) and error.filename:
         return ToolResult.error(f"{error.filename}: {error.strerror}.")
     logging.getLogger("dsh").warning("The tool %r crashed.", name, exc_info=error)
-    return ToolResult.error(f"{name} failed with {type(error).__name__}: {error}")
+    return ToolResult.error(mask(f"{name} failed with {type(error).__name__}: {error}"))
 
 
 def _encodable(value: Any) -> Any:

@@ -54,6 +54,10 @@ class Server:
             return f"connected, with {len(self.tools)} tools and {len(self.prompts)} prompts"
         return f"{self.state}: {self.error}" if self.error else self.state
 
+    @property
+    def is_down(self) -> bool:
+        return self.state in ("reconnecting", "needs sign-in", "stopped")
+
     def offers(self, capability: str) -> bool:
         return capability in (self.greeting.get("capabilities") or ())
 

@@ -46,6 +46,9 @@ async def client(ctx: Context, config: Config) -> None:
             if section := instructions_of(server, config):
                 withdrawals.append(ctx.contribute(PROMPT, f"mcp-{name}", lambda gen, caller: section))
         withdrawals.append(ctx.effect(lambda: None, f"MCP server {server.status}"))  # the inspector shows the label
+        if server.is_down:
+            reason = f"The MCP server {name!r} is down ({server.state}): {server.error}"
+            withdrawals.append(ctx.degraded(reason, "url" if config.url else "command"))
 
     # A server that replaces one in use starts before the change commits, so that its tools are never missing.
     if config.fail_on_startup_error or in_use:

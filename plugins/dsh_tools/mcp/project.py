@@ -84,10 +84,12 @@ class _Offer:
             return
         from ._tools import tools_of
 
-        self._tools, labels = {}, []
+        self._tools, labels, down = {}, [], []
         for file, servers in self._running.servers.items():
             for server in servers.values():
                 labels.append(f"MCP server {server.name} of {file}: {server.status}")
+                if server.is_down:
+                    down.append(f"The MCP server {server.name!r} of {file} is down ({server.state}): {server.error}")
                 for name, tool in tools_of(server, server.config).items():
                     self._tools.setdefault(name, {})[file] = tool
         with self._ctx.amend():
@@ -96,6 +98,7 @@ class _Offer:
             for name, by_file in self._tools.items():
                 self._withdrawals.append(self._ctx.contribute(TOOLS, name, _by_project(by_file)))
         self._withdrawals += (self._ctx.effect(lambda: None, label) for label in labels)  # for the inspector
+        self._withdrawals += map(self._ctx.degraded, down)
 
     def own_specs(
         self, gen: Generation, caller: Caller, specs: Sequence[ToolSpec], next: Callable[..., Sequence[ToolSpec]]
