@@ -36,6 +36,8 @@ START = EventType[Start]("checkpoint/start")
 COMMAND = EventType[Json]("checkpoint/command")
 """The turn runs something that may change any file, not only one that it names."""
 END = EventType[Saved]("checkpoint/end")
+SUBAGENT = EventType[Saved]("checkpoint/subagent")
+"""What a subagent in the background changed after the turn that started it. It counts with the newest turn."""
 RESTORE = EventType[Saved]("checkpoint/restore")
 MISSED = EventType[Missed]("checkpoint/missed")
 
@@ -50,6 +52,8 @@ class Timeline:
     missed: dict[int, str] = field(default_factory=dict)
     saved_by: dict[int, int] = field(default_factory=lambda: {0: 0})
     """For each turn that has ended, how many of `saved` there were by then."""
+    saved_before: dict[int, int] = field(default_factory=dict)
+    """The same for when each turn began. Restores lie between the two."""
 
 
 TIMELINE = Fold(Timeline, rewinds=False)
@@ -70,9 +74,19 @@ def _ended(timeline: Timeline, data: Saved) -> None:
     timeline.open = None
     if "commit" in data:
         timeline.saved.append(data)
-    for turn in timeline.saved_by:
-        if turn >= data["turn"]:  # the turn was cut off, and its checkpoint is finished late
-            timeline.saved_by[turn] = len(timeline.saved)
+    _count_with(timeline, data["turn"])  # if the turn was cut off, its checkpoint is finished late
+
+
+@TIMELINE.on(SUBAGENT)
+def _subagent_saved(timeline: Timeline, data: Saved) -> None:
+    timeline.saved.append(data)
+    _count_with(timeline, data["turn"])
+
+
+def _count_with(timeline: Timeline, turn: int) -> None:
+    """Make what has just been saved a part of *turn*, though that may have ended."""
+    timeline.saved_by.update({ended: len(timeline.saved) for ended in timeline.saved_by if ended >= turn})
+    timeline.saved_before.update({began: len(timeline.saved) for began in timeline.saved_before if began > turn})
 
 
 @TIMELINE.on(RESTORE)
@@ -84,6 +98,11 @@ def _restored(timeline: Timeline, data: Saved) -> None:
 def _missed(timeline: Timeline, data: Missed) -> None:
     timeline.open = None
     timeline.missed[data["turn"]] = data["reason"]
+
+
+@TIMELINE.on(Events.TURN_START)
+def _turn_started(timeline: Timeline, data: Json) -> None:
+    timeline.saved_before[data["turn"]] = len(timeline.saved)
 
 
 @TIMELINE.on(Events.TURN_END)

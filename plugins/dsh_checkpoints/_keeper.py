@@ -47,11 +47,11 @@ class Keeper:
         START.append(session, start)
         await flush(session)
 
-    async def finish(self, session: Session) -> None:
+    async def finish(self, session: Session) -> Saved | None:
         """Look again, and keep what has changed since `begin`."""
         timeline = TIMELINE.of(session)
         if (start := timeline.open) is None:
-            return
+            return None
         tools = _blame.activity(session.events, start["turn"], ran_command=timeline.ran_command)
         cwd = session.info.cwd
 
@@ -66,9 +66,12 @@ class Keeper:
             return saved
 
         try:
-            END.append(session, await self._in_store(Path(start["workspace"]), save))
+            saved = await self._in_store(Path(start["workspace"]), save)
         except CheckpointError as error:
             _miss(session, start["turn"], error)
+            return None
+        END.append(session, saved)
+        return saved
 
     async def diff(self, session: Session, turn: int | None) -> str:
         await self._finish_cut_off(session)
@@ -81,16 +84,20 @@ class Keeper:
                 raise CheckpointError(f"Turn {missed} has no checkpoint. {reason}")
         return ""
 
-    async def restore(self, session: Session, turn: int, overwrite: Overwrite | None) -> Restored:
+    async def restore(self, session: Session, turn: int, before: bool, overwrite: Overwrite | None) -> Restored:
         await self._finish_cut_off(session)
         timeline = TIMELINE.of(session)
         if turn not in timeline.saved_by:
             raise CheckpointError(f"There is no finished turn {turn}. The last is {max(timeline.saved_by)}.")
-        missed = {number: reason for number, reason in timeline.missed.items() if number > turn}
-        saved = timeline.saved[timeline.saved_by[turn] :]
+        if before:
+            first, staying, when = turn, timeline.saved_before[turn], f"before turn {turn}"
+        else:
+            first, staying = turn + 1, timeline.saved_by[turn]
+            when = f"after turn {turn}" if turn else "before the first turn"
+        missed = {number: reason for number, reason in timeline.missed.items() if number >= first}
+        saved = timeline.saved[staying:]
         if missed and not saved:
             raise CheckpointError(f"Turn {min(missed)} has no checkpoint. {missed[min(missed)]}")
-        when = f"after turn {turn}" if turn else "before the first turn"
         changed, kept = await self._take_back(session, saved, overwrite)
         return _announce(session, f"put files back as they were {when}", changed, kept, tuple(missed))
 

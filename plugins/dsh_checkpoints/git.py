@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,11 +13,11 @@ import anyio
 from dsh_agent.seam import AGENT_STATE, TURN_ENDING, Turn, progress
 from dsh_core import Context, Generation, home, plugin
 from dsh_sandbox.seam import POLICY
-from dsh_sessions.seam import Session
+from dsh_sessions.seam import Events, Session, SessionError
 from dsh_tools.seam import EXECUTE, TOOLS, Caller, Invocation, ToolResult
 
 from ._config import Config
-from ._events import COMMAND, TIMELINE
+from ._events import COMMAND, SUBAGENT, TIMELINE
 from ._looking import only_looks
 from .seam import CHECKPOINTS, Overwrite, Restored
 
@@ -41,8 +42,10 @@ class GitCheckpoints:
     async def diff(self, session: Session, turn: int | None = None) -> str:
         return await self._keeper.diff(session, turn)
 
-    async def restore(self, session: Session, turn: int, *, overwrite: Overwrite | None = None) -> Restored:
-        return await self._keeper.restore(session, turn, overwrite)
+    async def restore(
+        self, session: Session, turn: int, *, before: bool = False, overwrite: Overwrite | None = None
+    ) -> Restored:
+        return await self._keeper.restore(session, turn, before, overwrite)
 
     async def undo(self, session: Session, *, overwrite: Overwrite | None = None) -> Restored:
         return await self._keeper.undo(session, overwrite)
@@ -74,8 +77,13 @@ class GitCheckpoints:
                 COMMAND.append(session, {})
 
     async def after_turn(self, gen: Generation, caller: Caller, ending: str) -> None:
-        if TIMELINE.of(caller.session).open:
-            await self._keeper.finish(caller.session)
+        if not TIMELINE.of(caller.session).open:
+            return
+        saved = await self._keeper.finish(caller.session)
+        users = Turn.of(caller).lineage[-1].agent.session
+        if saved and "commit" in saved and users is not caller.session and (newest := Events.TURN_START.last(users)):
+            with suppress(SessionError):  # the user has left that session
+                SUBAGENT.append(users, {**saved, "turn": newest["turn"]})
 
 
 async def _explain_the_wait(call: Invocation) -> None:

@@ -52,9 +52,12 @@ class Checkpoints(Protocol):
     async def diff(self, session: Session, turn: int | None = None) -> str:
         """What *turn* changed, or the whole session, as a unified diff. Empty if nothing."""
 
-    async def restore(self, session: Session, turn: int, *, overwrite: Overwrite | None = None) -> Restored:
+    async def restore(
+        self, session: Session, turn: int, *, before: bool = False, overwrite: Overwrite | None = None
+    ) -> Restored:
         """Take back what was changed after the end of *turn* (0 for all), and tell the model.
 
+        With *before*, go back to the moment at which *turn* began.
         To rewind the conversation too, do that first, or it would rewind what the model is told.
         """
 

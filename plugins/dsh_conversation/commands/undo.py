@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
-from dsh_agent.seam import Prompt, notify
-from dsh_checkpoints.seam import CHECKPOINTS, Checkpoints
+from dsh_agent.seam import AGENT_STATE, Prompt, notify
+from dsh_checkpoints.seam import CHECKPOINTS, CheckpointError, Checkpoints
 from dsh_core import Generation
 from dsh_llm.seam import Message, Text
 from dsh_sessions.seam import Events, Session, unrewound
+from dsh_tools.seam import JOBS
 
 from ..seam import GO_ON, Chat, Command, CommandError, Conversation, Diff
 
@@ -83,16 +84,28 @@ async def _rewind(chat: Chat, gen: Generation, argument: str) -> None:
     if not (what := next((word for word in words if word in _WHAT), None) or await _what(chat, has_files)):
         return
     restore = _checkpoints(gen).restore if what != "conversation" else None
+    if running := _at_work(gen, session):
+        chat.show(f"Still at work, and free to change files again: {', '.join(running)}. /jobs kill ends them.")
     if what != "files":
         await cast(Conversation, chat).rewind(earliest.follows)
         chat.show(f"Took back {count} turn{'s' if count > 1 else ''}.")
         chat.draft(earliest.text)
     if restore:
-        restored = await restore(session, earliest.follows, overwrite=overwrite)
+        try:
+            restored = await restore(session, min(earliest.numbers), before=True, overwrite=overwrite)
+        except CheckpointError:
+            if what == "both":
+                notify(session, _FILES_STAY, source="rewind")
+            raise
         chat.show(f"{restored} /rewind undo takes that back." if restored.changed else str(restored))
     elif has_files:
         notify(session, _FILES_STAY, source="rewind")
         chat.show("Files stay as they are, and the model is told so.")
+
+
+def _at_work(gen: Generation, session: Session) -> list[str]:
+    jobs = service.of(session.info.id) if (service := gen.get(JOBS)) else {}
+    return [*(id for id, job in jobs.items() if not job.done), *AGENT_STATE.of(session).subagents]
 
 
 async def _how_many(chat: Chat, turns: Sequence[_Turn], changed: set[int], words: Sequence[str]) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from dsh_agent.seam import Runner
+from dsh_agent.seam import AGENT_STATE, RUNNERS, Runner
 from dsh_core import Generation
 from dsh_tools.seam import JOBS
 
@@ -54,20 +54,33 @@ async def _compact(chat: Chat, gen: Generation, instructions: str) -> None:
 
 
 async def _jobs(chat: Chat, gen: Generation, argument: str) -> None:
-    service, session_id = gen.get(JOBS), cast(Conversation, chat).id
+    conversation = cast(Conversation, chat)
+    service, session_id = gen.get(JOBS), conversation.id
     jobs = service.of(session_id) if service and session_id else {}
-    running = {id: job for id, job in jobs.items() if not job.done}
+    subagents = dict(AGENT_STATE.of((await chat.agent()).session).subagents) if conversation.state.subagents else {}
+    running = [*(id for id, job in jobs.items() if not job.done), *subagents]
+
+    async def end(id: str) -> None:
+        if id in jobs:
+            await jobs[id].stop("killed by the user")
+            return
+        async with gen[RUNNERS].open(id, create=False) as subagent:
+            subagent.withdraw()
+            subagent.cancel()
+
     match argument.split():
-        case [] if jobs:
-            chat.table((id, job.status, " ".join(job.label.split())[:200]) for id, job in jobs.items())
+        case [] if jobs or subagents:
+            rows = [(id, job.status, job.label) for id, job in jobs.items()]
+            rows += [(id, "running", description) for id, description in subagents.items()]
+            chat.table((id, status, " ".join(label.split())[:200]) for id, status, label in rows)
         case []:
             chat.show("There are no background jobs.")
         case ["kill", "all"]:
-            for job in running.values():
-                await job.stop("killed by the user")
+            for id in running:
+                await end(id)
             chat.show(f"Ended {', '.join(running)}." if running else "No job is running.")
         case ["kill", id] if id in running:
-            await running[id].stop("killed by the user")
+            await end(id)
             chat.show(f"Ended {id}.")
         case _:
             raise CommandError(f"Write /jobs kill ID, or /jobs kill all. Running: {', '.join(running) or 'none'}.")
@@ -79,5 +92,5 @@ COMMANDS = {
     "init": Command(_init, "Have the model write AGENTS.md for this project", "[WISHES]"),
     "context": Command(_context, "Show what fills the context window", anytime=True),
     "compact": Command(_compact, "Replace the older history with a summary", "[WHAT TO KEEP]"),
-    "jobs": Command(_jobs, "List the background jobs, or end one", "[kill ID]", anytime=True),
+    "jobs": Command(_jobs, "List the background jobs and subagents, or end one", "[kill ID]", anytime=True),
 }

@@ -1,0 +1,67 @@
+"""`/rewind` and `/diff` after other rewinds, and beside work in the background."""
+
+import shutil
+
+import pytest
+
+from dsh_conversation.seam import Diff
+from tests.support.model_server import Gate, Say, call
+
+
+def write(name):
+    return call("write", file_path=name, content="plum\n")
+
+
+def files(work):
+    return sorted(path.name for path in work.iterdir())
+
+
+@pytest.mark.parametrize(("first", "left"), [("conversation", ["a"]), ("files", []), ("both", [])])
+async def test_a_rewind_goes_back_to_the_files_that_its_message_found(user, model, work, first, left):
+    model.will(write("a"), "Done.", write("b"), "Done.")
+    await user.say("Write a")
+    await user.say(f"/rewind 1 {first}")
+    await user.say("Write b")
+    await user.say("/rewind 1 both")
+    assert files(work) == left
+
+
+async def test_the_model_is_told_when_only_the_conversation_could_go_back(user, model, work, home):
+    model.will(write("a"), "Done.", "Fine.")
+    await user.say("Write a")
+    shutil.rmtree(home / "checkpoints")
+    await user.say("/rewind 1 both")
+    await user.say("Next")
+    assert files(work) == ["a"] and "the files were not" in model.requests[-1].texts()[0]
+
+
+@pytest.fixture
+async def subagent(user, model):
+    """One that has outlasted its turn. It writes a file once the gate is opened."""
+    gate = Gate()
+    child = [Say(gate, write("late")), "Written."]
+    parent = [call("subagent", description="Scribble", prompt="Task", run_in_background=True), "Started.", "Good."]
+    model.reply = lambda request: (child if "Task" in request.texts() else parent).pop(0)
+    await user.say("Delegate")
+    await gate.arrival()
+    yield gate
+    gate.open()
+
+
+async def test_what_a_subagent_changes_in_the_background_can_be_seen_and_taken_back(user, work, subagent):
+    subagent.open()
+    await user.until(lambda: any(getattr(item, "text", "") == "Good." for item in user.items))
+    await user.conversation.idle()
+    await user.say("/diff")
+    assert "+plum" in user.of(Diff)[0].text and files(work) == ["late"]
+    await user.say("/rewind 1 both")
+    assert files(work) == []
+
+
+async def test_a_rewind_names_what_is_still_at_work_and_jobs_ends_a_subagent(user, work, subagent):
+    (id,) = user.conversation.state.subagents
+    assert "Scribble" in await user.say("/jobs")
+    assert f"change files again: {id}" in await user.say("/rewind 1")
+    await user.say(f"/jobs kill {id}")
+    await user.until(lambda: not user.conversation.state.subagents)
+    assert files(work) == []
