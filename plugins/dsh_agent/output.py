@@ -51,7 +51,9 @@ class Output:
         fenced = _FENCED.fullmatch(text)
         if not (fault := await self._judge(fenced[1] if fenced else text)):
             return True
-        say(self._turn.agent.session, Message.user(f"{fault}\nGive that answer again, in the form asked for.", _FAULT))
+        is_prose = not (fenced or text.lstrip().startswith(("{", "[")))
+        advice = "Now give that same answer as JSON that fits the schema." if is_prose else f"{fault}\nAnswer again."
+        say(self._turn.agent.session, Message.user(advice, _FAULT))
         return False
 
     @property

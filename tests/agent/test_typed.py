@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ from dsh_agent.harness import Harness, Limits, Options, ToolFinished, ToolStarte
 from dsh_agent.sync import SyncHarness
 from dsh_llm.seam import LlmError, TextDelta
 from tests.support.model_server import Gate, Say, call
+from tests.support.parts import ROOT
 
 
 class Invoice(BaseModel):
@@ -81,7 +83,7 @@ async def test_any_type_can_be_the_output(bare, model, output, value, wanted):
 async def test_an_answer_in_words_is_taken_if_it_is_the_value(bare, model):
     model.will("It is 42.", Say("It is, it is, it", cut_off=True), '```json\n{"total": 42, "due": "2027-01-31"}\n```')
     assert (await bare.run("Total?", output=Invoice, tools=[look_up])).output.total == 42
-    assert "not JSON" in model.requests[1].texts()[-1]
+    assert "as JSON" in model.requests[1].texts()[-1]
     assert [request.tools for request in model.requests] == [["look_up", "final_result"], *[["final_result"]] * 2]
 
 
@@ -183,6 +185,13 @@ with SyncHarness.open("bare", json.loads(sys.argv[1]), on_disk) as harness:
             print(error)
         print(harness.resume("a", answers, output=set[int], tools=tools).output)
 """
+
+
+def test_the_manuals_first_program_runs(model, work, capsys):
+    source = re.search(r"```python\n(.*?)```", (ROOT / "docs/embedding.md").read_text(), re.S)[1]
+    model.will(call("look_up", number=21), call("final_result", customer="Ada", total=42))
+    exec(source.replace('"bare"', f'"bare", {model.rows()}'), {})
+    assert capsys.readouterr().out == "42\n"
 
 
 def test_an_approval_is_answered_from_another_process(model, work):

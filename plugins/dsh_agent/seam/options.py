@@ -168,13 +168,14 @@ class TurnSpec:
         return spec
 
     def with_json(self, logged: Json) -> TurnSpec:
-        """A copy with the data of *logged*, and its own code and `deps`."""
+        """A copy with the data of *logged*, its own `deps` and `validate`, and those of its tools that are named."""
         return replace(
             self,
             instructions=logged.get("instructions", ""),
             output_schema=logged.get("outputSchema"),
             output_retries=logged.get("outputRetries", 2),
             limits=Limits(**logged.get("limits", {})),
+            tools=[tool for tool in self.tools if tool.spec.name in logged.get("tools", ())],
         )
 
 
