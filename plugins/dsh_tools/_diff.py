@@ -75,12 +75,17 @@ def _next_shared(old: list[str], new: list[str], i: int, j: int) -> tuple[int, i
 def unified(path: str, old: str | None, new: str) -> str:
     """A unified diff for display, cut where it grows too long. *old* is `None` for a new file."""
     before, after = (lines_of(text.replace("\r\n", "\n")) for text in (old or "", new))
-    lines = _hunks(before, after, islice(changes(before, after), _MAX_LINES))  # each takes a line at least
+    found = list(changes(before, after))
+    lines = _hunks(before, after, islice(found, _MAX_LINES))  # each takes a line at least
     shown = list(map(_shown, islice(lines, _MAX_LINES - 2)))
     if not shown:
         return ""
     head = f"--- {'/dev/null' if old is None else f'a/{path}'}\n+++ b/{path}\n"
-    return head + "".join(shown) + ("\\ More lines follow\n" if next(lines, None) else "")
+    if next(lines, None):
+        added = sum(change.new_end - change.new_start for change in found)
+        removed = sum(change.end - change.start for change in found)
+        shown.append(f"\\ More lines follow. In all: +{added} -{removed}\n")
+    return head + "".join(shown)
 
 
 def _hunks(old: list[str], new: list[str], found: Iterator[Change]) -> Iterator[str]:

@@ -5,23 +5,15 @@ from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.support.browser import page, window
 from tests.support.harness import model, work
 from tests.support.model_server import Fail, Gate, Say, Think, call
-from tests.support.parts import program
 from tests.support.web import serving
 
-__all__ = ["model", "work"]
+__all__ = ["model", "page", "window", "work"]
 
-FLAGS = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-sync",
-    "--disable-quic",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
 MODELS = [{"id": "m", "contextWindow": 10_000, "cost": {"input": 10, "output": 100}}, {"id": "other"}]
 STYLE = """\
 from dsh_agent.seam import PROMPT
@@ -32,31 +24,6 @@ def style(ctx):
     ctx.contribute(PROMPT, "style", lambda gen, caller: "Be brief.")
 """
 MARKUP = '<img src="/ping" onerror="document.title=1"><script>document.title=1</script><u>under</u>'
-
-
-@pytest.fixture(scope="module")
-def window():
-    """One for all the tests, since each costs a second. A page's storage goes by its port, so they share none."""
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=FLAGS)
-        context = browser.new_context(viewport={"width": 1400, "height": 900}, reduced_motion="reduce")
-        context.new_page()  # keeps the window open between tests
-        yield context
-
-
-@pytest.fixture
-def page(window):
-    """A page that must raise no error, break no content policy, and ask for nothing but dsh's own files."""
-    faults = []
-    with window.new_page() as page:
-        page.set_default_timeout(60_000)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        own = r"http://127\.0\.0\.1:\d+/(\w+\.(js|css|svg))?"
-        page.on("request", lambda request: re.fullmatch(own, request.url) or faults.append(request.url))
-        yield page
-    assert faults == []
 
 
 @pytest.fixture
@@ -308,7 +275,7 @@ def test_commands_menus_live_output_and_a_reason_for_a_denial(page, visit, model
     send(page, "Write")
     page.get_by_label("Reason for denying").fill("Use bash.")
     button(page, "Deny").click()
-    expect(page.locator("#turn")).to_contain_text(re.compile(r"early.*\d+s", re.DOTALL))
+    expect(page.locator(".call .live")).to_have_text("early")
     (work / "go").touch()
     expect(log).to_contain_text("Written.")
     expect(page.locator(".status").first).to_have_text("denied")

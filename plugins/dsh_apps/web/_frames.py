@@ -1,8 +1,11 @@
-"""A conversation's items and questions, as the page's JSON."""
+"""A conversation's items and questions, as the page's JSON.
+
+What the user wrote, and what they are asked to approve, is sent exactly. All other text goes through `hide`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 
 from dsh_approval.seam import ApprovalRequest
@@ -19,48 +22,81 @@ from dsh_conversation.seam import (
     TurnEnd,
     UserMessage,
 )
+from dsh_core import mask
+from dsh_llm.seam import Block, Image
 
 from ._hub import Frame
-from ._markdown import pieces
+from ._markdown import Hide, pieces
 
 LONGEST_RESULT = 50_000
 
 
-def of_item(item: Item) -> Iterator[Frame]:
+def of_item(item: Item, hide: Hide) -> Iterator[Frame]:
     match item:
-        case UserMessage(text):
-            yield {"kind": "user", "text": text}
-        case ModelText(text, reasoning):
-            yield {"kind": "reasoning" if reasoning else "text", "pieces": pieces(text)}
+        case UserMessage():
+            yield _of_user(item)
+        case ModelText(text, reasoning=True):
+            yield {"kind": "reasoning", "pieces": pieces(text, hide)}
+        case ModelText(text):
+            yield {"kind": "text", "pieces": pieces(text, hide), "source": hide(text)}
         case AddedContext(label, text):
-            yield {"kind": "context", "label": label, "text": text}
+            yield {"kind": "context", "label": label, "text": hide(text)}
         case Call():
-            yield _of_call(item)
+            yield _of_call(item, hide)
         case Notice(text, "error"):
-            yield {"kind": "error", "code": "", "text": text}
+            yield {"kind": "error", "code": "", "text": mask(hide(text))}
+        case Notice(text, "output"):
+            yield {"kind": "output", "text": hide(text)}
         case Notice(text, kind):
-            yield {"kind": "output" if kind == "output" else "note", "text": text}
+            yield {"kind": "note", "text": mask(hide(text)), "warning": kind == "warning"}
         case Table(rows):
-            yield {"kind": "table", "rows": rows}
+            yield {"kind": "table", "rows": [[hide(str(cell)) for cell in row] for row in rows]}
         case Diff(text):
-            yield {"kind": "diff", "text": text}
+            yield {"kind": "diff", "text": hide(text)}
         case TurnEnd(code=code, text=text):
             if text:
-                yield {"kind": "error" if code else "note", "code": code, "text": text}
-            yield {"kind": "end", "usage": item.usage.to_json()}
+                yield {"kind": "error" if code else "note", "code": code, "text": mask(hide(text))}
+            yield {"kind": "end", "reason": item.reason, "usage": item.usage.to_json(), "seconds": item.seconds}
 
 
-def _of_call(call: Call) -> Frame:
+def _of_user(message: UserMessage) -> Frame:
+    text = message.text
+    for block in reversed(message.content):
+        if isinstance(block, Image):  # the picture takes the place of its description
+            text = text.removesuffix(f"[{block.media_type}]").removesuffix("\n")
+    return {"kind": "user", "text": text, "images": _images(message.content)}
+
+
+def _of_call(call: Call, hide: Hide) -> Frame:
     """The page makes a call's card from whichever of these comes first."""
-    card = {"id": call.id, "name": call.name, "subject": call.subject, "arguments": call.arguments, "depth": call.depth}
+    card = {
+        "id": call.id,
+        "name": call.name,
+        "subject": hide(call.subject),
+        "arguments": hide(call.arguments),
+        "depth": call.depth,
+        "caller": call.session_id,
+    }
     if call.status == "running":
         return {"kind": "child", **card, "session": call.child} if call.child else {"kind": "started", **card}
-    text = call.text if call.summary is None else call.summary
+    rendered = call.summary is not None
+    text = hide(call.text if call.summary is None else call.summary)
     if len(text) > LONGEST_RESULT:
         text = f"{text[:LONGEST_RESULT]}\n… the log has {len(text) - LONGEST_RESULT:,} more characters"
-    diff = str(call.meta.get("diff", "")) if call.summary is None else ""
-    outcome = {"status": call.status, "failed": call.status == "failed", "text": text, "diff": diff}
-    return {"kind": "result", **card, **outcome}
+    return {
+        "kind": "result",
+        **card,
+        "status": call.status,
+        "failed": call.status == "failed",
+        "text": text,
+        "rendered": rendered,
+        "diff": "" if rendered else hide(str(call.meta.get("diff", ""))),
+        "images": _images(call.content),
+    }
+
+
+def _images(content: Iterable[Block]) -> list[str]:
+    return [f"data:{block.media_type};base64,{block.data}" for block in content if isinstance(block, Image)]
 
 
 def of_ask(id: str, ask: Ask) -> Frame:

@@ -12,14 +12,14 @@ import logging
 import secrets
 import socket
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol
 
-from dsh_core import Flag, Service
+from dsh_core import Context, Flag, Service, mask
 
 if TYPE_CHECKING:
     from aiohttp import web
@@ -42,8 +42,14 @@ class Refused(Exception):
     """A request that cannot be carried out. The text is for the user."""
 
 
+class _Gone(Exception):
+    """Ends a page's tasks."""
+
+
 @dataclass(slots=True, eq=False)
 class Page:
+    tasks: asyncio.TaskGroup = field(default_factory=asyncio.TaskGroup)
+    """For work that must not hold up the page's requests. It is cancelled when the page goes."""
     wake: asyncio.Event = field(default_factory=asyncio.Event)
     state: dict[str, Any] = field(default_factory=dict)
     sent: Frame = field(default_factory=dict)
@@ -68,6 +74,7 @@ class Chat(Protocol):
     def commands(self) -> Mapping[str, Command]: ...
     def frame(self, page: Page) -> Frame: ...
     def prefer(self, options: Options) -> None: ...
+    async def keep_with(self, ctx: Context) -> None: ...
     async def idle(self) -> None: ...
     async def aclose(self) -> None: ...
 
@@ -77,12 +84,23 @@ class Hub:
     address: tuple[str, int]
     """The host and port in the row's config. Both are there once `ready` is set."""
 
-    def __init__(self) -> None:
+    def __init__(self, key: Hashable) -> None:
+        self._key = key
         self.token = secrets.token_urlsafe(24)
         self.ready = Flag()
         self.pages: set[Page] = set()
         self.state: dict[str, Any] = {}
         self.warnings: deque[Frame] = deque(maxlen=20)
+
+    @staticmethod
+    async def of(ctx: Context) -> Hub:
+        """The hub of this row, which is that of its predecessor if there is one."""
+        key = "web-pages", ctx.id
+        return await ctx.keep(key, lambda: _opened(key))
+
+    async def keep_with(self, ctx: Context) -> None:
+        """Last as long as *ctx*, so that a row that is disabled and then enabled finds its pages again."""
+        await ctx.keep(self._key, lambda: self)
 
     def wake(self) -> None:
         for page in self.pages:
@@ -136,13 +154,15 @@ class Hub:
         await link.prepare(request)
         self.pages.add(page)
         try:
-            async with asyncio.TaskGroup() as tasks:
-                pushing = tasks.create_task(push())
+            async with page.tasks:
+                page.tasks.create_task(push())
                 async for message in link:
                     if message.type in (WSMsgType.TEXT, WSMsgType.BINARY):
                         await send(await self.site.obey(page, message.data))
                         page.wake.set()
-                pushing.cancel()
+                raise _Gone
+        except* _Gone:
+            pass
         except* (ConnectionError, TimeoutError):
             if request.transport:
                 request.transport.abort()
@@ -154,8 +174,8 @@ class Hub:
 
 
 @contextmanager
-def open_hub() -> Iterator[Hub]:
-    hub, loop, logger = Hub(), asyncio.get_running_loop(), logging.getLogger("dsh")
+def _opened(key: Hashable) -> Iterator[Hub]:
+    hub, loop, logger = Hub(key), asyncio.get_running_loop(), logging.getLogger("dsh")
 
     def note(text: str) -> None:
         hub.warnings.append({"number": hub.warnings[-1]["number"] + 1 if hub.warnings else 1, "text": text})
@@ -164,7 +184,7 @@ def open_hub() -> Iterator[Hub]:
     def tap(record: logging.LogRecord) -> bool:
         """A filter, since a handler would stop Python from printing the record too."""
         if record.levelno >= logging.WARNING:
-            loop.call_soon_threadsafe(note, record.getMessage()[:4000])
+            loop.call_soon_threadsafe(note, mask(record.getMessage())[:4000])
         return True
 
     logger.addFilter(tap)

@@ -5,45 +5,120 @@ A string is text, `[tag, detail]` opens an element, and `0` closes the latest.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from functools import cache
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, lru_cache
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
+    from markdown_it.rules_inline import StateInline
     from markdown_it.token import Token
 
 LONGEST = 100_000
 """Characters. What follows is shown as plain text."""
+LONGEST_COLOURED = 20_000
+LONGEST_COLOURED_LINE = 500
+"""Some of Pygments' patterns take a time that grows with the square of a line's length."""
+_COLOURS = {
+    "Comment": "comment",
+    "Keyword": "keyword",
+    "Operator.Word": "keyword",
+    "Literal.String": "string",
+    "Literal": "number",
+    "Name.Builtin": "number",
+    "Name.Function": "name",
+    "Name.Class": "name",
+    "Name.Decorator": "name",
+    "Name.Tag": "name",
+    "Generic.Inserted": "string",
+    "Generic.Deleted": "keyword",
+}
+"""By the start of a Pygments token type. The first that fits wins."""
+
 Piece = str | int | tuple[str, str]
+Hide = Callable[[str], str]
 
 
-def pieces(text: str) -> list[Piece]:
-    rest: list[Piece] = [("pre", ""), text[LONGEST:], 0] if len(text) > LONGEST else []
-    return [*_flatten(_parser().parse(text[:LONGEST])), *rest]
+def pieces(text: str, hide: Hide = str) -> list[Piece]:
+    """*hide* is given each run of text once it has been parsed, and before colouring splits it."""
+    rest: list[Piece] = [("pre", ""), hide(text[LONGEST:]), 0] if len(text) > LONGEST else []
+    return [*_flatten(_parser().parse(text[:LONGEST]), hide), *rest]
 
 
 @cache
 def _parser() -> MarkdownIt:
     from markdown_it import MarkdownIt
 
-    return MarkdownIt("js-default")  # tables and strikethrough; HTML stays text
+    parser = MarkdownIt("js-default", {"linkify": True, "tasklists": True})  # HTML stays text
+    assert parser.linkify
+    parser.linkify.set({"fuzzy_link": False, "fuzzy_email": False})  # `main.py` is no host
+    parser.inline.ruler.at("emphasis", _emphasis)
+    return parser
 
 
-def _flatten(tokens: Iterable[Token]) -> Iterator[Piece]:
+def _emphasis(state: StateInline, silent: bool) -> bool:
+    """CommonMark wants a space outside `**` if there is punctuation inside. Chinese and Japanese have no spaces."""
+    from markdown_it.rules_inline.emphasis import tokenize
+
+    start = state.pos
+    if not tokenize(state, silent):
+        return False
+    before = state.src[start - 1] if start else " "
+    after = state.src[state.pos] if state.pos < state.posMax else " "
+    if state.src[start] == "*" and any(unicodedata.east_asian_width(side) in "WF" for side in (before, after)):
+        for delimiter in state.delimiters[start - state.pos :]:
+            delimiter.open = not after.isspace()
+            delimiter.close = not before.isspace()
+    return True
+
+
+def _flatten(tokens: Iterable[Token], hide: Hide) -> Iterator[Piece]:
     for token in tokens:
         if token.hidden:
             continue
         if token.type == "inline":
-            yield from _flatten(token.children or ())
+            yield from _flatten(token.children or (), hide)
         elif token.type == "image":  # a link to it: loading it would tell its host what the model put in the address
-            yield from (("a", str(token.attrs["src"])), f"image: {token.content or token.attrs['src']}", 0)
+            address = hide(str(token.attrs["src"]))
+            yield from (("a", address), f"image: {hide(token.content) or address}", 0)
         elif token.type in ("fence", "code_block"):
-            yield from (("pre", token.info.strip()), token.content, 0)
+            language = hide(token.info).strip().partition(" ")[0]
+            yield from (("pre", language), *_coloured(hide(token.content), language), 0)
+        elif "checked" in token.meta:
+            yield "task", "done" if token.meta["checked"] else "open"
         elif token.nesting:
             detail = token.attrs.get("href") or token.attrs.get("start") or token.attrs.get("style", "")
-            yield (token.tag, str(detail)) if token.nesting > 0 else 0
+            yield (token.tag, hide(str(detail))) if token.nesting > 0 else 0
+        elif token.type == "softbreak":
+            yield "\n"
         elif token.tag:
-            yield from ((token.tag, ""), token.content, 0)
+            yield from ((token.tag, ""), hide(token.content), 0)
         else:
-            yield token.content
+            yield hide(token.content)
+
+
+@lru_cache(maxsize=32)  # an answer that streams is parsed again for each frame
+def _coloured(code: str, language: str) -> list[Piece]:
+    if not language or len(code) > LONGEST_COLOURED or max(map(len, code.split("\n"))) > LONGEST_COLOURED_LINE:
+        return [code]
+    from pygments.lexers import get_lexer_by_name
+    from pygments.util import ClassNotFound
+
+    try:
+        tokens = list(get_lexer_by_name(language, stripnl=False, ensurenl=False).get_tokens(code))
+    except ClassNotFound:
+        return [code]
+    if "".join(text for _, text in tokens) != code:  # a few lexers drop text, and what is copied must be whole
+        return [code]
+    result: list[Piece] = []
+    for colour, run in groupby(tokens, lambda token: _colour(".".join(token[0]))):
+        text = "".join(text for _, text in run)
+        result += [("colour", colour), text, 0] if colour else [text]
+    return result
+
+
+@cache
+def _colour(token_type: str) -> str:
+    return next((colour for start, colour in _COLOURS.items() if token_type.startswith(start)), "")

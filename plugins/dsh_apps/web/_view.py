@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from time import monotonic
 
-from dsh_conversation.seam import AgentUpdate, Conversation, Item, Signal, Update, UserMessage
+from dsh_conversation.seam import STATUS, AgentUpdate, Conversation, Item, Signal, Update, UserMessage
+from dsh_core import Generation
+from dsh_sandbox.seam import POLICY, SandboxError
 from dsh_sessions.seam import Events, LogEvent, SessionInfo
 
+from ..launch import running_jobs
 from . import _frames
 from ._hub import Frame, Hub, Page
-from ._markdown import pieces
+from ._markdown import Hide, pieces
 
 RENDER_SECONDS = 0.02
 """A long history is sent in frames that each take this long to make."""
@@ -19,10 +23,11 @@ class View:
     def __init__(self, hub: Hub, conversation: Conversation, stored: SessionInfo | None = None) -> None:
         self.conversation = conversation
         self.title = stored.title if stored else ""
-        self.is_subagent = bool(stored and stored.parent)
+        self.parent = stored.parent if stored else None
+        """The session whose subagent this is."""
         self._hub = hub
         self._items: list[Item | Frame] = []
-        self._shown_id = conversation.id
+        self._shown_id = stored.id if stored else None
         self._version = 0
         """Raised whenever `_items` starts again."""
         self._plan = False
@@ -33,38 +38,67 @@ class View:
     def pages(self) -> list[Page]:
         return [page for page in self._hub.pages if page.state.get("view") is self]
 
+    @property
+    def progress(self) -> object:
+        """A value that changes whenever the conversation moves on."""
+        return self, self._version, len(self._items), self.conversation.busy, self.conversation.options
+
+    def has_work(self, gen: Generation) -> bool:
+        conversation = self.conversation
+        return bool(conversation.busy or conversation.state.subagents or running_jobs(gen, conversation))
+
     def show_on(self, page: Page) -> None:
         page.state.update(view=self, visit=page.state.get("visit", 0) + 1)
 
-    def frame(self, page: Page) -> Frame:
+    def frame(self, page: Page, gen: Generation, hide: Hide) -> Frame:
         conversation, state = self.conversation, self.conversation.state
         frame = page.news(session=(conversation.id or "", page.state["visit"], self._version))
         if frame:
             page.state["sent"] = 0
-        frame |= page.news(model=conversation.options.model or state.model)
+        frame |= page.news(options=self._options(gen), about={"title": self.title, "parent": self.parent})
+        if signals := page.state.pop("signals", None):
+            frame["signals"] = signals
         deadline, fresh = monotonic() + RENDER_SECONDS, list[Frame]()
         for item in self._items[page.state["sent"] :]:
-            fresh += [item] if isinstance(item, dict) else _frames.of_item(item)
+            fresh += [item] if isinstance(item, dict) else _frames.of_item(item, hide)
             page.state["sent"] += 1
             if monotonic() > deadline:
                 page.wake.set()
                 return frame | {"items": fresh}
         turn = {"doing": state.doing, "since": state.since, "waiting": list(state.waiting.values())}
         frame |= page.news(
-            draft=self._rendered_draft(),
+            draft=self._rendered_draft(hide),
             asks=[_frames.of_ask(id, ask) for id, ask in state.questions.items()],
             turn=turn if conversation.busy else None,
-            output=[{"id": id, "text": text} for id, text in state.output.items()],
+            output=[{"id": id, "text": hide(text)} for id, text in state.output.items()],
             spent={"usage": state.usage.to_json(), "context": state.context, "window": state.window},
+            background={"jobs": len(running_jobs(gen, conversation)), "subagents": len(state.subagents)},
+            status=[hide(text) for text in self._status(gen) if text],
         )
-        more = {"items": fresh, "signals": page.state.pop("signals", [])}
-        return frame | {name: value for name, value in more.items() if value}
+        return frame | {"items": fresh} if fresh else frame
 
-    def _rendered_draft(self) -> list[Frame]:
+    def _options(self, gen: Generation) -> Frame:
+        options = self.conversation.options
+        sandbox = options.sandbox
+        if policies := gen.get(POLICY):
+            with suppress(SandboxError, OSError):  # the next turn reports it
+                sandbox = policies.resolve(gen, options.cwd, sandbox).mode
+        return {"model": options.model or self.conversation.state.model, "plan": options.plan, "sandbox": sandbox}
+
+    def _status(self, gen: Generation) -> list[str]:
+        texts = []
+        for key, item in gen.contributions(STATUS).items():
+            try:
+                texts.append(str(item(self.conversation, gen) or ""))
+            except Exception as error:
+                texts.append(f"{key} failed: {error!r}")
+        return texts
+
+    def _rendered_draft(self, hide: Hide) -> list[Frame]:
         draft = self.conversation.state.draft
         key = len(self._items), [len(parts) for parts in draft.values()]
         if key != self._draft[0]:
-            self._draft = key, [{"kind": kind, "pieces": pieces("".join(parts))} for kind, parts in draft.items()]
+            self._draft = key, [{"kind": kind, "pieces": pieces("".join(parts), hide)} for kind, parts in draft.items()]
         return self._draft[1]
 
     def _update(self, update: Update) -> None:
@@ -79,7 +113,7 @@ class View:
                 pass
             case _:
                 self._items.append(update)
-                if isinstance(update, UserMessage):
+                if isinstance(update, UserMessage) and update.content:  # a command's line has none
                     self.title = self.title or update.text[:60]
         if not isinstance(update, AgentUpdate) or isinstance(update.event, LogEvent):
             self._note_plan()
@@ -88,7 +122,9 @@ class View:
     def _start_again(self) -> None:
         id, stored = self.conversation.id, self.conversation.transcript()
         if id != self._shown_id:
-            self._signal({"session": id or ""})
+            self._signal({"session": id or "", "first": not (stored or self._shown_id)})
+            self.title = next((item.text[:60] for item in stored if isinstance(item, UserMessage)), "")
+            self.parent = None
         if stored or self._shown_id:  # else a new session has just been stored, and what commands showed can stay
             self._items, self._plan = list(stored), False
             self._version += 1

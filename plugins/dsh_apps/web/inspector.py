@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, validate_call
 from pydantic_core import from_json
 
-from dsh_core import REPORT, STATE, CompositionError, Context, Report, optional, plugin
+from dsh_core import REPORT, STATE, CompositionError, Context, Report, mask, optional, plugin
 from dsh_credentials.seam import child_environment
 from dsh_sandbox.seam import APPROVE_RELOAD
 
 from . import _tree_view
-from ._hub import CHAT, HUB, POLL_SECONDS, Chat, Command, Frame, Hub, Page, Refused, open_hub
+from ._hub import CHAT, HUB, POLL_SECONDS, Chat, Command, Frame, Hub, Page, Refused
 
 if TYPE_CHECKING:
     from aiohttp import web
@@ -57,11 +57,11 @@ class Inspector:
 
     def frame(self, page: Page) -> Frame:
         if self._ctx.retired:
-            return {}
+            return page.news(off=self._why_off())
         self._look()
         chat = self._chat()
-        frame = page.news(**self._view, chat=bool(chat), warnings=list(self._hub.warnings))
-        return self._scrubbed(frame | (chat.frame(page) if chat else {}))  # type: ignore[no-any-return]
+        frame = page.news(**self._view, off="", chat=bool(chat), warnings=list(self._hub.warnings))
+        return self._scrubbed(frame) | (chat.frame(page) if chat else {})  # type: ignore[no-any-return]
 
     async def obey(self, page: Page, message: str | bytes) -> Frame:
         """Answer `{"id": N, "do": COMMAND, ...arguments}` with `{"reply": {"id": N, "result" or "error": ...}}`."""
@@ -69,6 +69,8 @@ class Inspector:
         try:
             arguments = _parse(message)
             reply["id"], name = arguments.pop("id"), arguments.pop("do")
+            if self._ctx.retired and (why := self._why_off()):
+                raise Refused(why)
             chat = self._chat()
             commands: dict[str, Command] = {"reload": self._reload, **(chat.commands if chat else {})}
             if name not in commands:
@@ -81,7 +83,9 @@ class Inspector:
         except Exception as error:
             logging.getLogger("dsh").exception("A request from the web page failed.")
             reply["error"] = f"A plugin failed with {type(error).__name__}: {error}"
-        return {"reply": self._scrubbed(reply)}
+        if "error" in reply:
+            reply["error"] = mask(reply["error"])
+        return {"reply": reply}
 
     def reported(self, report: Report) -> None:
         """Note which values a commit changed. The kernel's own report only names the rows."""
@@ -106,6 +110,13 @@ class Inspector:
         except CompositionError:
             return False
         return True
+
+    def _why_off(self) -> str:
+        """For an instance that has retired. Empty if a successor is about to take over."""
+        with self._ctx.tree.lease() as gen:
+            if gen.get(HUB) is self._hub:
+                return ""
+        return f"This page is off, since the row {self._ctx.id!r} is not running. It returns when that row is enabled."
 
     def _chat(self) -> Chat | None:
         with self._ctx.lease() as gen:
@@ -153,7 +164,7 @@ async def _announced(hub: Hub, listener: socket, host: str) -> AsyncIterator[Non
 @plugin(provides=[HUB], uses=[optional(CHAT)], config=Config)
 async def inspector(ctx: Context, config: Config) -> None:
     """Show this tree in a browser."""
-    hub = await ctx.keep(("web-pages", ctx.id), open_hub)
+    hub = await Hub.of(ctx)
     if config.listen:
         key = "web-socket", ctx.id, config.host, config.port
         listener = await ctx.listen(config.host, config.port)

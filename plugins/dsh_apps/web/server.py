@@ -35,6 +35,8 @@ async def _main(ctx: Context, argv: Sequence[str], handover: Handover) -> int:
     args = parse_options(ctx, _parser(), argv)
     with ctx.lease() as gen:
         hub, chat = gen[HUB], gen[CHAT]
+    await hub.keep_with(ctx)
+    await chat.keep_with(ctx)
     chat.prefer(options_from(args))
     if handover.state:  # so that open pages connect again by themselves
         hub.token = handover.state["token"]

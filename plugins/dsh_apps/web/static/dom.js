@@ -39,37 +39,19 @@ export function show(parent, ...children) {
   if (key) parent.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
 }
 
+const TOAST_MS = 10_000;
+const MOST_TOASTS = 4;
+
+/** A notice that goes by itself, though not while it is being pointed at or has the focus. */
 export function toast(text) {
   const box = $("toasts");
   const note = h("div.toast", {}, h("span", {}, text));
   note.append(h("button.quiet", { "aria-label": "Dismiss", onclick: () => note.remove() }, "×"));
   [...box.children].find((other) => other.isEqualNode(note))?.remove();
   box.append(note);
-  if (box.children.length > 4) box.firstChild.remove();
+  if (box.children.length > MOST_TOASTS) box.firstChild.remove();
+  const expire = () => (note.matches(":hover, :focus-within") ? setTimeout(expire, TOAST_MS) : note.remove());
+  setTimeout(expire, TOAST_MS);
 }
 
 export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
-
-const TAGS = new Set("p h1 h2 h3 h4 h5 h6 ul ol li blockquote hr br em strong s code table thead tbody tr th td".split(" "));
-const DEEPEST = 100;
-
-/** The elements for the server's flat list: a string is text, `[tag, detail]` opens, and `0` closes. */
-export function markdown(pieces) {
-  const open = [h("div")];
-  for (const piece of pieces) {
-    if (piece === 0) open.pop();
-    else if (typeof piece === "string") open.at(-1).append(piece);
-    else open.push(open.length > DEEPEST ? open.at(-1) : open.at(-1).appendChild(element(...piece)));
-  }
-  return [...open[0].childNodes];
-}
-
-function element(tag, detail) {
-  if (tag === "a" && /^(https?:\/\/|mailto:)/i.test(detail)) {
-    return h("a", { href: detail, title: detail, target: "_blank", rel: "noopener noreferrer" });
-  }
-  if (tag === "pre") return h("pre", { "data-language": detail });
-  if (tag === "ol") return h("ol", { start: detail });
-  if (!TAGS.has(tag)) return h("span", { title: detail });
-  return h(tag, { "data-align": detail.split(":")[1] });
-}
