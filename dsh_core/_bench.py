@@ -27,6 +27,8 @@ _POOLS = ("AnyIO worker", "asyncio_", "asyncio-", "waitpid-", "Trio ")
 
 
 class Bench:
+    """The type of the `dsh` fixture: an empty, running tree. A change that it refuses raises `CompositionError`."""
+
     tree: Tree
 
     def __init__(self, tree: Tree, folder: Path, leaks: list[str]) -> None:
@@ -95,11 +97,13 @@ class Bench:
         await self._drained()
 
     async def unmount(self, id: str) -> None:
+        """Remove a row, and wait for its disposers unless a lease or hold still keeps it."""
         async with self.tree.edit() as edit:
             edit.remove(id)
         await self._drained()
 
     def lease(self) -> Generation:
+        """The current generation, for contributions and events."""
         return self.tree.lease()
 
     @overload

@@ -73,6 +73,7 @@ class Context(BaseContext):
 
     @property
     def tree(self) -> Tree:
+        """The tree that this instance runs in."""
         return self._tree
 
 

@@ -23,6 +23,7 @@ Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Message, Receive, Send], Awaitable[None]]
+"""The type of an ASGI app."""
 
 GENERATION = "dsh.generation"
 """The key of a request's `Generation` in its scope."""

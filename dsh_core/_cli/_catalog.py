@@ -13,6 +13,7 @@ from .._code.entry_points import COMPOSITIONS, PLUGINS, installed
 from .._model.errors import CompositionError, Problem, suggest
 from .._model.plugin import Plugin
 from .._model.row import Row
+from ._described import WithDocstrings
 
 
 def load(names: Sequence[str] = ()) -> dict[str, Plugin | str]:
@@ -39,7 +40,8 @@ def _config(plugin: Plugin, prefix: str = "") -> dict[str, Any]:
     if plugin.config is None:
         return {"type": "object", "properties": {}}
     try:
-        return plugin.config.model_json_schema(ref_template=f"#/$defs/{prefix}{{model}}")
+        template = f"#/$defs/{prefix}{{model}}"
+        return plugin.config.model_json_schema(ref_template=template, schema_generator=WithDocstrings)
     except Exception:  # a field of a type that JSON Schema cannot describe
         fields = plugin.config.model_fields
         return {"type": "object", "properties": {field.alias or name: {} for name, field in fields.items()}}

@@ -125,6 +125,7 @@ class BaseContext:
     @overload
     def provide(self, key: Name, value: object) -> None: ...
     def provide(self, key: object, value: object) -> None:
+        """Provide a service. Call it once for each declared name, during set-up."""
         instance, key = self._instance, str(key)
         if key not in instance.plugin.provides:
             hint = suggest(key, instance.plugin.provides)

@@ -15,14 +15,22 @@ from .instance import Instance
 
 @dataclass(frozen=True, slots=True)
 class RowInfo:
+    """A row as it runs, for programs that show or check a tree."""
+
     id: str
+    """The row's id."""
     name: str
+    """Its plugin, as the composition names it."""
     parent: str | None
+    """The group that holds it. A nested plugin's parent is its owner."""
     state: str
     """An instance's state, or `group`, `disabled` or `pending`."""
     where: str
+    """The `file:line` of the row, or empty if code added it."""
     provides: tuple[str, ...]
+    """The services that it declares."""
     inject: tuple[str, ...]
+    """The needs that are bound at its start. An optional one ends in `?`."""
     uses: tuple[str, ...]
     """As declared: an optional need ends in `?`."""
     providers: tuple[str, ...]
@@ -32,6 +40,7 @@ class RowInfo:
     generation: int
     """The generation in which its instance began."""
     effects: tuple[str, ...]
+    """The labels of its disposers."""
     holders: tuple[str, ...]
     """For a draining instance, what keeps it."""
     options: Mapping[str, Any]
@@ -39,6 +48,7 @@ class RowInfo:
     origins: Mapping[tuple[str | int, ...], str]
     """`file:line` of every value that the row has, by its path from the row."""
     group: bool
+    """Whether it is a group."""
     contributions: Mapping[str, tuple[str, ...]] = field(default_factory=dict, kw_only=True)
     """The keys that its instance has contributed, by point."""
     events: tuple[str, ...] = field(default=(), kw_only=True)

@@ -26,10 +26,15 @@ class Problem:
     """One reason to refuse a change. `where` is `file:line`, or empty for a row made in code."""
 
     message: str
+    """What is wrong, and how to mend it."""
     where: str = ""
+    """The `file:line` that is at fault."""
     row: str | None = None
+    """The id of the row."""
     stage: Stage = "compose"
+    """How far the change had come: `compose`, `import`, `config`, `resolve` or `start`."""
     cause: BaseException | None = None
+    """The exception as it was raised, with no secret masked. `Tree.history` leaves it out."""
     restart_for: Path | None = field(default=None, kw_only=True)
     """The file whose change only a new process can take, if that is the reason."""
     raised_at: str = field(default="", kw_only=True)

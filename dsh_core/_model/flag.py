@@ -16,6 +16,7 @@ class Flag:
         return self._set
 
     def set(self) -> None:
+        """Make it true for good. Call this on the event loop's thread."""
         self._set = True
         if self._event:
             self._event.set()

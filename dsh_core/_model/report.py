@@ -19,15 +19,23 @@ class Report:
     """`start`, `reload` and `change` (from code) are commits; a `fault` is a crashed task or disposer."""
 
     kind: Kind
+    """`start`, `reload` or `change` (from code) for a commit; `refused`; `fault` for a task, disposer or listener
+    that failed; or `warning`.
+    """
     generation: int
     """The generation that is serving once this has happened."""
     message: str = ""
+    """What happened, unless it was a commit."""
     started: tuple[str, ...] = ()
+    """The ids of the rows that a commit started."""
     stopped: tuple[str, ...] = ()
     """A row that restarted is in both."""
     seconds: float = 0.0
+    """How long a commit took."""
     problems: tuple[Problem, ...] = ()
+    """The reasons for a refusal."""
     time: float = field(default_factory=time.time)
+    """The Unix time."""
     row: str | None = field(default=None, kw_only=True)
     """For a fault, the row that it happened in."""
     raised_at: str = field(default="", kw_only=True)

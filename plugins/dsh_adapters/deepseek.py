@@ -20,15 +20,27 @@ _HOST = "https://api.deepseek.com"
 
 class Config(Settings):
     api_key_env: KeyName = "DEEPSEEK_API_KEY"
+    """The name of the key."""
     base_url: Url = Field(default_factory=lambda: os.environ.get("DEEPSEEK_BASE_URL") or _HOST, alias="baseURL")
+    """By default `$DEEPSEEK_BASE_URL`, or else DeepSeek's own. It must serve Messages; DeepSeek's bare address is
+    completed.
+    """
     thinking: Literal["enabled", "disabled"] = "enabled"
+    """`disabled` overrides every request's effort."""
     reasoning_effort: Literal["off", "low", "high", "max"] = "high"
+    """The effort of a request that names none."""
     max_tokens: PositiveInt = 256_000
+    """The longest answer."""
     default_context_window: PositiveInt = 1_000_000
+    """The window of a model that gives none."""
     models: Models = Field(default_factory=list)
+    """The models to list. The first is the default."""
     stream_idle_timeout_ms: PositiveFloat = 300_000
+    """The longest silence before `TIMEOUT`."""
     retry_policy: RetryPolicy | None = None
+    """Which failed calls are tried again, and how soon."""
     ca_file: str | None = None
+    """PEM certificates to trust beside the system's; by default `$NODE_EXTRA_CA_CERTS`."""
 
     @model_validator(mode="after")
     def _check_variable(self) -> Config:

@@ -15,6 +15,7 @@ from .vendors import Vendor, any_url, vendors
 
 class Config(Settings):
     providers: dict[str, Provider] = Field(default_factory=dict)
+    """Each provider by name: a known one to adjust, or one of your own."""
 
     @field_validator("providers")
     @classmethod

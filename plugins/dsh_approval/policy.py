@@ -35,9 +35,13 @@ def _remember(grants: list[Json], decision: Json) -> None:
 
 class Config(BaseModel):
     policy: Literal["ask", "never"] | None = None
+    """Whether a call that needs approval goes to the user, or is rejected unasked; by default as the preset says."""
     allow: _Rules = ()
+    """Calls that run unasked, each as `TOOL` or `TOOL(PATTERN)`."""
     ask: Annotated[_Rules, Restriction()] = ()
+    """Calls that need approval."""
     deny: Annotated[_Rules, Restriction()] = ()
+    """Calls that never run."""
 
 
 class Approvals:

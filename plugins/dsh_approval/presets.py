@@ -17,7 +17,9 @@ _SHIPPED = {
 
 class Config(BaseModel):
     presets: dict[str, Preset] = {}
+    """More presets, by name. The shipped ones are named after the sandbox's modes."""
     defaultPreset: str = "workspace-write"
+    """The preset in force."""
 
 
 @plugin(provides=[PRESET], config=Config)

@@ -38,6 +38,8 @@ class Denial:
 
 @dataclass(frozen=True, slots=True)
 class ApprovalRequest:
+    """A tool call, as it is put to the rules and to the user."""
+
     session_id: str
     call_id: str
     tool: str
@@ -61,6 +63,8 @@ class ApprovalRequest:
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    """Something that the model or an MCP server asks the user."""
+
     id: str
     question: str
     options: tuple[str, ...] = ()
@@ -70,7 +74,8 @@ class Question:
 class Answerer(Protocol):
     """The person at a front end. Either method is cancelled if the turn is."""
 
-    async def approve(self, request: ApprovalRequest) -> Answer | Denial: ...
+    async def approve(self, request: ApprovalRequest) -> Answer | Denial:
+        """Ask whether the call may run, and for how long the answer holds."""
 
     async def ask(self, questions: Sequence[Question]) -> Sequence[str] | None:
         """One answer for each question, or `None` if this front end cannot ask."""
@@ -78,6 +83,8 @@ class Answerer(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Decision:
+    """Whether a call may run, and if not, the reason that the model is given."""
+
     allowed: bool
     reason: str = ""
     """The model is shown this when the call is refused."""
@@ -89,6 +96,8 @@ class Decision:
 
 
 class Approval(Protocol):
+    """Decides whether a tool call may run, by the rules or by asking."""
+
     async def decide(self, request: ApprovalRequest, session: Session, answerer: Answerer | None) -> Decision:
         """Say whether a call may run, and log why. With nobody to ask, deny at once."""
 
@@ -98,8 +107,12 @@ class Preset:
     """The sandbox mode and approval policy to use where their own rows set none."""
 
     sandbox: Mode = "workspace-write"
+    """The sandbox mode."""
     approval: Literal["ask", "never"] = "ask"
+    """The approval policy."""
 
 
 APPROVAL = Service[Approval]("approval")
+"""The service of the row `approval`."""
 PRESET = Service[Preset]("permission-preset")
+"""The service of the row `permission`."""

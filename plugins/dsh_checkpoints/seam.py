@@ -66,3 +66,4 @@ class Checkpoints(Protocol):
 
 
 CHECKPOINTS = Service[Checkpoints]("checkpoints")
+"""The service of the row `checkpoints`."""

@@ -21,14 +21,20 @@ from .seam import CREDENTIALS, CredentialError
 
 class Flow(BaseModel):
     kind: Literal["device-code", "pkce"]
+    """Whether the user enters a code in any browser, or a browser on this machine comes back to a loopback port."""
     authorize_url: str = Field(alias="authorizeURL", pattern="^https?://")
+    """Where the login begins."""
     token_url: str = Field(alias="tokenURL", pattern="^https?://")
+    """Where the code is exchanged for a key or a token."""
     client_id: str = Field(default="", alias="clientId")
+    """The id of your own OAuth app, where the provider wants one."""
     scope: str = ""
+    """The OAuth scopes to ask for."""
 
 
 class Config(BaseModel):
     flows: dict[str, Flow] = {}
+    """The browser login of each provider that has one."""
 
 
 @plugin(provides=[MAIN], uses=[CREDENTIALS], config=Config)

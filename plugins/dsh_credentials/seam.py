@@ -24,6 +24,8 @@ class CredentialError(Exception):
 
 
 class Credentials(Protocol):
+    """Finds and stores keys and grants. Provide it to take them from somewhere else, such as a vault."""
+
     async def resolve(self, name: str) -> str | None:
         """The current value of the key called *name*, or `None`. It never gives another key instead."""
 
@@ -43,7 +45,9 @@ class Secrets:
     """Where a row's secrets are found. Contribute it to `SECRETS` under the row's id."""
 
     variables: Collection[str] = ()
+    """The names of variables to keep from child processes."""
     files: Collection[Path] = ()
+    """Files for the sandbox to hide."""
     patterns: Collection[str] = ()
     """Upper-case globs, such as `*_API_KEY`, for variables that no row names."""
     file_names: Collection[str] = field(default=(), kw_only=True)
@@ -59,7 +63,9 @@ def _check_secrets(secrets: object) -> None:
 
 
 CREDENTIALS = Service[Credentials]("credentials")
+"""The service of the row `credentials`."""
 SECRETS = Point[Secrets]("credentials/secrets", check=_check_secrets)
+"""What each row wants kept from tools and child processes, under the row's id."""
 
 
 def child_environment(gen: Generation) -> dict[str, str]:

@@ -24,13 +24,20 @@ _EARLY = 300
 
 class Config(BaseModel):
     commands: dict[str, str] = {}
+    """For each key, a shell command that prints it. It runs in the user's home folder with no standard input, and
+    its standard error is discarded. Concurrent calls share one run.
+    """
     command_cache_ms: float = Field(default=0, alias="commandCacheMs", ge=0)
+    """How long a printed key is reused."""
     command_timeout_ms: float = Field(default=60_000, alias="commandTimeoutMs", gt=0)
+    """How long such a command may take."""
     project_env: bool = Field(default=True, alias="projectEnv")
+    """Whether the working folder's `.env` is read for keys, and counts as a secret file."""
     secret_patterns: list[str] = Field(
         default=["*API_KEY*", "*APIKEY*", "*_TOKEN", "*SECRET*", "*PASSWORD*", "*_PRIVATE_KEY", "*_ACCESS_KEY"],
         alias="secretPatterns",
     )
+    """The variables to keep from child processes, in any letter case."""
 
 
 @plugin(provides=[CREDENTIALS], config=Config)

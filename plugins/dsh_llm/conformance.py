@@ -88,6 +88,8 @@ class _Provider:
 
 
 class AdapterSuite:
+    """The tests that an HTTP adapter must pass. Subclass it, and give it `provider`, `rows` and `encode`."""
+
     pytestmark = pytest.mark.anyio
     provider: str
     model = "conformance"

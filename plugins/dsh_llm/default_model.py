@@ -21,10 +21,15 @@ No model is set, and no provider's key was found. Do one of these:
 
 class Config(BaseModel):
     provider: str | None = None
+    """The provider to call when no model is named. Without one, the first that is set up is taken."""
     model: str | None = None
+    """The model's id at that provider; by default the provider's own default."""
     reasoning_effort: Effort | None = Field(default=None, alias="reasoningEffort")
+    """How hard the model thinks; by default the provider's setting."""
     temperature: float | None = Field(default=None, ge=0)
+    """The sampling temperature. It is left out where a reasoning model would refuse it."""
     max_tokens: int | None = Field(default=None, alias="maxTokens", gt=0)
+    """The longest answer; by default the model's limit."""
 
 
 @plugin(provides=[DEFAULT_MODEL], config=Config)

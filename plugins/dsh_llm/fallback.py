@@ -27,13 +27,18 @@ def _check_spec(spec: str) -> str:
 
 class Chain(BaseModel):
     models: list[Annotated[str, AfterValidator(_check_spec)]] = Field(min_length=2)
+    """The models to try, in order, each as PROVIDER/MODEL."""
     balance: bool = False
+    """Spread calls over the chain. A session keeps to one model, where its prompt cache is; other calls take turns."""
     cooldown_ms: float = Field(default=30_000, alias="cooldownMs", ge=0)
+    """A model that failed goes last for this long, or for its `Retry-After`."""
     final_codes: list[str] = Field(default=["CONTEXT_WINDOW_EXCEEDED", "INVALID_REQUEST"], alias="finalCodes")
+    """The failures for which no other model is tried."""
 
 
 class Config(BaseModel):
     chains: list[Chain] = []
+    """Each applies to the calls that name its first model."""
 
     @field_validator("chains")
     @classmethod

@@ -35,21 +35,30 @@ from .seam import (
 
 class Call(BaseModel, defer_build=True):
     name: str
+    """The tool to call."""
     arguments: dict[str, Any] | str = "{}"
+    """A mapping, or the raw text that a model would write."""
     id: str = ""
+    """The call's id, if the test needs a certain one."""
 
 
 class Line(BaseModel, defer_build=True):
     """One reply. A plain string stands for its `text`."""
 
     reasoning: str = ""
+    """Streamed first, as reasoning."""
     text: str = ""
+    """The answer."""
     tool_calls: list[Call] = Field(default=[], alias="toolCalls")
+    """The calls that it asks for."""
     error: str = ""
     """A code to fail with, after any content."""
     retry_after: float | None = Field(default=None, alias="retryAfter")
+    """The seconds that the error asks the caller to wait."""
     finish: FinishReason = "stop"
+    """The reason that it gives for ending."""
     delay_ms: float | None = Field(default=None, alias="delayMs", ge=0)
+    """The wait before each word, in place of the row's."""
 
     @model_validator(mode="before")
     @classmethod
@@ -59,15 +68,23 @@ class Line(BaseModel, defer_build=True):
 
 class Config(BaseModel):
     provider: str = "scripted"
+    """The provider's name. Its one model is `script`."""
     replies: list[Line] = []
+    """The answers to give, in order. Plain text stands for a reply with that `text`."""
     reply: Callable[[Request], Any] | None = None
     """Answers once `replies` are used up. It may be async, and gives what an entry of `replies` would hold."""
     repeat: bool = False
+    """Start again after the last reply."""
     delay_ms: float = Field(default=0, alias="delayMs", ge=0)
+    """The wait before each word."""
     context_window: int = Field(default=128_000, alias="contextWindow", gt=0)
+    """The window that the model claims."""
     vision: bool = False
+    """Whether it claims to see images."""
     structured_output: bool = Field(default=False, alias="structuredOutput")
+    """Whether it claims to enforce a schema."""
     retry_policy: RetryPolicy | None = Field(default=None, alias="retryPolicy")
+    """Which failed calls are tried again, and how soon."""
 
 
 @plugin(config=Config)

@@ -54,8 +54,13 @@ _REMEDIES = {
 
 class Config(BaseModel):
     backend: Literal["auto", "bubblewrap", "landlock", "seatbelt"] = "auto"
+    """`auto` is Seatbelt on macOS. On Linux it is bubblewrap if `bwrap` is on `PATH` outside the writable folders,
+    and otherwise Landlock.
+    """
     runnerCommand: tuple[str, ...] = ()
+    """A program, with arguments, to use in place of `bwrap` or `sandbox-exec`."""
     probeTimeoutMs: PositiveInt = 5000
+    """How long a sandbox may take to start."""
     runnerFailureSignatures: tuple[str, ...] = ()
     """Accepted from DSH's patches, and not needed: a sandbox reports in before its command runs."""
 

@@ -29,11 +29,19 @@ _NAMES_SHOWN = 6
 class Config(BaseModel):
     mode: Mode | None = Field(default=None, description="With none, the mode is that of row `permission`'s preset.")
     workspaceRoot: str | None = None
+    """The folder that `workspace-write` opens; by default the agent's working folder."""
     network: bool = True
+    """`false` cuts off commands and the web tools. It is an error beside `mode: danger-full-access`, and a call or
+    session that is given that mode has the network.
+    """
     writableRoots: tuple[str, ...] = ()
+    """More writable folders."""
     protectedPaths: Annotated[tuple[str, ...], Restriction()] = ()
+    """Paths that are read-only even inside a writable folder, beyond those that always are."""
     hiddenPaths: Annotated[tuple[str, ...], Restriction()] = ()
+    """Files and folders that tools cannot read."""
     allowedSockets: tuple[str, ...] = ()
+    """Unix sockets outside the writable folders that commands may connect to, or folders of them."""
 
 
 class LocalPolicies:

@@ -30,6 +30,7 @@ __all__ = [
 ]
 
 Mode = Literal["read-only", "workspace-write", "danger-full-access"]
+"""What tools may write: nothing, the workspace, or anything."""
 MODES: tuple[Mode, ...] = ("read-only", "workspace-write", "danger-full-access")
 """From the tightest to the loosest."""
 DOTENV_REMEDY = "The user can open the project's .env to tools with `projectEnv: false` on row `credentials`."
@@ -113,6 +114,8 @@ def _refusal(text: str, needs: Path) -> SandboxError:
 
 
 class Policies(Protocol):
+    """Works out the policy for a working folder and a mode."""
+
     def resolve(self, gen: Generation, cwd: Path, mode: Mode | None = None) -> Policy:
         """The policy for an agent working in *cwd*. *mode* overrides the configured one."""
 
@@ -131,6 +134,8 @@ class Process(Protocol):
 
 
 class Sandbox(Protocol):
+    """Starts commands under a policy."""
+
     async def spawn(self, argv: Sequence[str], policy: Policy, cwd: Path, env: Mapping[str, str]) -> Process:
         """Start *argv* with no input. Raises `SandboxError` rather than run it unconfined."""
 
@@ -146,6 +151,8 @@ class Terminal(Process, Protocol):
 
 
 class Terminals(Protocol):
+    """Starts commands under a policy, on a pseudo-terminal."""
+
     async def open(self, argv: Sequence[str], policy: Policy, cwd: Path, env: Mapping[str, str]) -> Terminal:
         """Like `Sandbox.spawn`, with a new terminal as the program's input, output and controlling terminal."""
 
@@ -170,8 +177,11 @@ def _check_paths(value: object) -> None:
 
 
 POLICY = Service[Policies]("sandbox-policy")
+"""The service of the row `sandbox-policy`."""
 SANDBOX = Service[Sandbox]("sandbox")
+"""The service of the row `sandbox`. Provide it to run commands elsewhere, such as in a container."""
 TERMINALS = Service[Terminals]("sandbox-terminals")
+"""The other service of the row `sandbox`."""
 GUARDED = Point[Sequence[str]]("sandbox/guarded", check=_check_paths)
 """Paths within any project that a row later runs or obeys outside the sandbox, such as `.mcp.json`."""
 APPROVE_RELOAD = Event[()]("sandbox/approve-reload")

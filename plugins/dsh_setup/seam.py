@@ -30,6 +30,7 @@ Examination = Callable[[Generation, Path], Awaitable[Iterable[Diagnosis]]]
 """Takes the working folder. Only `dsh doctor` calls it, so it may start programs and import what it needs."""
 
 DOCTOR = Point[Examination]("setup/doctor")
+"""The checks of `dsh doctor`, each under its row's id."""
 
 
 class Projects(Protocol):
@@ -50,6 +51,7 @@ class Projects(Protocol):
 
 
 PROJECTS = Service[Projects]("projects")
+"""The service of the row `project-trust`."""
 
 
 def project_root(cwd: Path, markers: Sequence[str] = (".git",)) -> Path:

@@ -19,10 +19,15 @@ _MAX_BYTES = 1048576
 
 class Config(BaseModel):
     customSkillDirs: tuple[str, ...] = ()
+    """More folders of skills, relative to the YAML file."""
     includeDefaultRoots: bool = True
+    """With `false`, only `customSkillDirs` are searched."""
     dshHome: str | None = None
+    """The first personal folder; by default `$DSH_HOME`."""
     agentsHome: str | None = None
+    """The second personal folder; by default `$DSH_AGENTS_HOME`, or else `~/.agents`."""
     watch: bool = True
+    """With `false`, the skills are read once for each working folder, and not before each step."""
 
 
 class FolderSkills:

@@ -27,12 +27,21 @@ _PREFACE = (
 
 class Config(BaseModel):
     maxBytes: NonNegativeInt = 65536
+    """The most file text in one message. The deepest files are served first, and the model and the user are told of
+    each cut. 0 turns the row off.
+    """
     maxSourceBytes: NonNegativeInt = 1048576
+    """A larger file is skipped."""
     projectRootMarkers: tuple[str, ...] = (".git",)
+    """The names that mark a project's root."""
     instructionFileCandidates: tuple[str, ...] = ("AGENTS.md", "CLAUDE.md")
+    """The names of the files to look for in each folder."""
     localInstructionFileCandidates: tuple[str, ...] = ("AGENTS.local.md", "CLAUDE.local.md")
+    """The names to look for after those."""
     dshHome: str | None = None
+    """The first personal folder; by default `$DSH_HOME`."""
     agentsHome: str | None = None
+    """The second personal folder; by default `$DSH_AGENTS_HOME`, or else `~/.agents`."""
 
 
 class Instructions:

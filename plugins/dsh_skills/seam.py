@@ -18,6 +18,8 @@ _PLACEHOLDER = r"\$ARGUMENTS(?:\[(?P<index>\d{1,3})\]|\b)|\$(?P<number>[1-9])\b|
 
 @dataclass(frozen=True, slots=True)
 class Skill:
+    """Instructions that are listed by name and description, and loaded on demand."""
+
     name: str
     description: str
     body: str
@@ -51,8 +53,11 @@ class Skill:
 
 
 class Skills(Protocol):
+    """A source of skills. It is asked at every step."""
+
     async def list(self, gen: Generation, cwd: Path) -> Mapping[str, Skill]:
         """The skills in force in *cwd*, by name, in order of name. Cheap enough to call at every step."""
 
 
 SKILLS = Service[Skills]("skills")
+"""The service of the row `skill-filesystem`. Replace that row to take skills from somewhere else."""

@@ -21,9 +21,13 @@ _MAX_ANSWER_BYTES = 16 << 20
 
 class Config(Settings):
     api_key_env: str = "DEEPSEEK_API_KEY"
+    """The name of the key. While it has no value, `web_search` is not offered."""
     base_url: str = Field("", alias="baseURL")
+    """The address; by default `$DEEPSEEK_SEARCH_BASE_URL`, or else DeepSeek's own."""
     model: str = "deepseek-flash"
+    """The model that searches."""
     max_uses: int = Field(5, ge=1)
+    """The most searches that it may make for one query."""
 
 
 @plugin(provides=[WEB_SEARCH], config=Config)

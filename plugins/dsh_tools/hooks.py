@@ -19,13 +19,18 @@ from .seam import POST_EXECUTE, PRE_EXECUTE, Caller, Invocation, ToolError, Tool
 
 class Hook(Settings):
     command: str = Field(min_length=1)
+    """A shell command. It gets the call as JSON on standard input."""
     matcher: re.Pattern[str] = re.compile(".*")
+    """A regular expression for the whole name of the tool; by default any."""
     timeout_ms: float = Field(60_000, gt=0)
+    """A hook that takes longer has failed."""
 
 
 class Config(Settings):
     pre: tuple[Hook, ...] = ()
+    """The hooks to run, in order, before a call is approved."""
     post: tuple[Hook, ...] = ()
+    """The hooks to run, in order, after a call."""
 
 
 @plugin(config=Config)

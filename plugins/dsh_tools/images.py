@@ -20,9 +20,11 @@ _MAX_DECODED_PIXELS = 80_000_000
 
 class Config(Settings):
     max_image_bytes: int = Field(20 << 20, gt=0)
+    """A larger file is refused."""
     normalized_image_max_pixels: int = Field(1 << 22, gt=0)
+    """An image with more pixels is scaled down, if the extra `images` is installed."""
     normalized_image_max_bytes: int = Field(3_750_000, ge=1000)
-    """5 MB in base64 is the most that every provider takes."""
+    """The most that is sent of one image. The default is 5 MB in base64, which every provider takes."""
 
 
 def kind_of(head: bytes) -> str | None:

@@ -26,7 +26,9 @@ class Config(Settings):
     completion_delivery: Literal["wakeup", "quiet"] = "wakeup"
     """Whether a job's end starts a turn for an idle agent, or waits for its next one."""
     wait_timeout_ms: float = Field(30_000, gt=0)
+    """How long `job_output` waits for a job, if it is asked to wait and gives no time."""
     max_wait_timeout_ms: float = Field(600_000, gt=0)
+    """The longest wait that the model may ask for."""
 
 
 class Logged(TypedDict):

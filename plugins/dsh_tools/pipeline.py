@@ -50,7 +50,9 @@ class Config(Settings):
     hide: Annotated[tuple[str, ...], Restriction()] = ()
     """Tools that are neither offered nor callable, while the others of their row stay."""
     mode: Literal["native", "ptc"] = "native"
+    """`ptc` is code mode. In `base`, `$DSH_TOOLS_MODE` sets it."""
     max_parallel_sub_calls: int = Field(10, ge=1)
+    """How many calls a script may have running at once."""
 
 
 @plugin(provides=[PIPELINE, TOOLS_MODE], config=Config)

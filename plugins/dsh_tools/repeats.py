@@ -21,8 +21,11 @@ class Config(Settings):
     thresholds: tuple[PositiveInt, ...] = Field((3, 5, 8), min_length=1)
     """After this many identical calls in a row, and again after each multiple of the last."""
     include: tuple[str, ...] = ()
+    """If set, only these tools are counted. A name may have `*`."""
     exclude: tuple[str, ...] = ("job_output", "terminal_read")
+    """Tools that are not counted."""
     arguments_preview_chars: int = Field(500, ge=0)
+    """How much of the arguments the reminder quotes."""
 
 
 @dataclass

@@ -38,9 +38,13 @@ _LEFT_BEHIND = "whatever it left running was killed; to keep a process, use run_
 
 class Config(Settings):
     timeout_ms: float = Field(60_000, gt=0)
+    """The time limit of a command that gives none."""
     max_timeout_ms: float = Field(600_000, gt=0)
+    """The longest limit that the model may ask for."""
     max_output_bytes: int = Field(64_000, ge=2)
+    """Past this, or the spill limit if that is less, a command's output streams to a spill file."""
     cwd: str = ""
+    """Where commands start, if not in the agent's working folder."""
 
 
 class ToolConfig(Settings):

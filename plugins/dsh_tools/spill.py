@@ -22,6 +22,7 @@ _KEEP_SECONDS = 7 * 24 * 3600
 
 class Config(Settings):
     max_inline_tokens: int = Field(12_500, ge=100)
+    """A larger result, at 4 bytes a token, keeps its head and tail and names a file with the whole."""
 
 
 class _Folder:

@@ -18,8 +18,11 @@ _MAX_QUERIES = 5
 
 class Config(Settings):
     allow_private: tuple[IPv4Network | IPv6Network, ...] = ()
+    """Addresses and CIDR ranges that may be fetched although they are not public."""
     timeout_ms: float = Field(30_000, gt=0)
+    """The time limit of one fetch."""
     max_bytes: int = Field(5_000_000, gt=0)
+    """The most that is read of a page."""
 
 
 @plugin(config=Config)

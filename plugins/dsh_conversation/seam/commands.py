@@ -31,7 +31,8 @@ class Chat(Protocol):
     async def switch(self, session_id: str | None) -> None:
         """Resume a session, or begin a new one. On `SessionError` the present one stays."""
 
-    def show(self, text: str) -> None: ...
+    def show(self, text: str) -> None:
+        """Print text for the user. It is not stored in the session."""
 
     def table(self, rows: Iterable[Sequence[str]]) -> None:
         """Show rows with their columns lined up."""
@@ -42,7 +43,8 @@ class Chat(Protocol):
     def draft(self, text: str) -> None:
         """Put *text* in the input box, for the user to edit and send."""
 
-    def exit(self) -> None: ...
+    def exit(self) -> None:
+        """Leave the terminal chat."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +70,7 @@ def _check_command(command: object) -> None:
 
 
 COMMANDS = Point[Command]("apps/commands", check=_check_command)
+"""The slash commands, by name without the slash."""
 COMMAND_SOURCES = Point[CommandSource]("conversation/command-sources", check=callable)
 """For commands that are known only at run time. A name in `COMMANDS` wins, then the earlier source, then a skill."""
 COMMAND_MISSING = Event[Generation, Path, str]("conversation/command-missing")

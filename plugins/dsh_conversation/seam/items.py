@@ -97,6 +97,8 @@ class Notice:
 
 @dataclass(frozen=True, slots=True)
 class Table:
+    """Rows of text, which a command shows."""
+
     rows: tuple[tuple[str, ...], ...]
 
     @property
@@ -112,12 +114,16 @@ class Table:
 
 @dataclass(frozen=True, slots=True)
 class Diff:
+    """Changes to files, which a command shows."""
+
     text: str
     """A unified diff."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TurnEnd:
+    """How a turn ended, and what it took."""
+
     reason: str
     """An `Ending`, or `interrupted` if the process died."""
     text: str = ""
@@ -129,6 +135,7 @@ class TurnEnd:
 
 
 Item = UserMessage | ModelText | AddedContext | Call | Notice | Table | Diff | TurnEnd
+"""One entry of the transcript."""
 
 
 @dataclass(slots=True)
@@ -151,6 +158,7 @@ class Signal:
 
 
 Update = Item | AgentUpdate | Signal
+"""What a subscriber is sent."""
 
 
 def fenced(text: str, language: str = "") -> str:

@@ -47,6 +47,7 @@ class Choice:
 
 
 Ask = ApprovalRequest | tuple[Question, ...] | Choice
+"""Something that waits for the user's answer."""
 
 
 @dataclass(slots=True, eq=False)
@@ -164,6 +165,8 @@ class Chooser(Protocol):
 
 
 class Conversations(Protocol):
+    """Opens a conversation for a front end."""
+
     def open(
         self,
         options: Options,
@@ -185,5 +188,6 @@ class Conversations(Protocol):
 
 
 CONVERSATIONS = Service[Conversations]("conversations")
+"""The service that every front end drives."""
 STATUS = Point[Callable[[Chat, Generation], str]]("conversation/status", check=callable)
 """Items for the status line. Each gives a few words, or none, and must not block."""

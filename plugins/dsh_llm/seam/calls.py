@@ -14,21 +14,27 @@ from .messages import Json, Message, ToolSpec
 from .models import Effort, ModelInfo
 
 Stream = AsyncGenerator[Chunk, None]
+"""An async generator of chunks, which ends with one `Usage` and one `Finish`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """One call to a model, in no provider's format."""
+
     provider: str
     model: str
     messages: tuple[Message, ...]
     system: str = ""
     tools: tuple[ToolSpec, ...] = ()
+    """The tools that the model may call now."""
     reasoning_effort: Effort | None = None
     temperature: float | None = None
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
     session_id: str | None = None
+    """For cache keys, balancing and logs."""
     purpose: Literal["compaction", "session-title"] | None = None
+    """`compaction` or `session-title`, for a call that is no step of a turn."""
     cancel: Flag = field(default_factory=Flag, compare=False)
     """Once set, the connection closes and the stream finishes as `aborted`."""
     tool_history: tuple[ToolSpec, ...] = ()
@@ -110,12 +116,16 @@ class Route(Protocol):
 
 
 class Llm(Protocol):
+    """Prepares calls to models."""
+
     def prepare(self, gen: Generation, request: Request) -> PreparedCall:
         """Freeze *request* on *gen*. Raises `LlmError` if no route has its provider's name."""
 
 
 @dataclass(frozen=True, slots=True)
 class ModelChoice:
+    """A model, and the settings to call it with."""
+
     provider: str
     model: str
     reasoning_effort: Effort | None = None
@@ -124,6 +134,8 @@ class ModelChoice:
 
 
 class DefaultModel(Protocol):
+    """Chooses the model of a call."""
+
     async def choose(self, gen: Generation, spec: str | None = None) -> ModelChoice:
         """The model that *spec* (`PROVIDER/MODEL`) names, else the configured one, else one with a key.
 
@@ -158,11 +170,15 @@ def _check_route(route: object) -> None:
 
 
 LLM = Service[Llm]("llm")
+"""The service through which every model is called."""
 DEFAULT_MODEL = Service[DefaultModel]("default-model")
+"""The service of the row `agent-default-model`."""
 ROUTES = Point[Route]("llm/routes", check=_check_route)
+"""Each provider's route, under the provider's name."""
 STREAM = Waterfall[Stream, PreparedCall]("llm/stream")
 """A listener takes `(call, next)` and returns a stream. `next(other)` sends another prepared call instead."""
 RETRY = Event[Retry]("llm/retry")
+"""Emitted before each retry and each fallback."""
 RETRY_DELAY = Event[PreparedCall, LlmError, int]("llm/retry-delay")
 """Asked with `bail`, of a call that failed after its output began and of the number of failures so far.
 

@@ -8,6 +8,7 @@ from typing import Literal
 from .messages import Json
 
 FinishReason = Literal["stop", "tool-calls", "max-tokens", "content-filter", "aborted", "error"]
+"""Why a stream ended."""
 
 
 class LlmError(Exception):
@@ -35,6 +36,8 @@ class LlmError(Exception):
 # Chunks are made once per token, so they are not frozen: that would triple their cost.
 @dataclass(slots=True)
 class BlockStart:
+    """Begins a block of the stream. Only a tool call has an `id` and a `name`."""
+
     index: int
     kind: Literal["text", "reasoning", "tool-call"]
     id: str = ""
@@ -43,24 +46,32 @@ class BlockStart:
 
 @dataclass(slots=True)
 class TextDelta:
+    """More text for a block of the answer."""
+
     index: int
     text: str
 
 
 @dataclass(slots=True)
 class ReasoningDelta:
+    """More text for a block of reasoning."""
+
     index: int
     text: str
 
 
 @dataclass(slots=True)
 class ToolCallDelta:
+    """More of a tool call's arguments."""
+
     index: int
     text: str
 
 
 @dataclass(slots=True)
 class BlockEnd:
+    """Ends a block of the stream. `replay` is what the provider needs back with it."""
+
     index: int
     replay: Json | None = None
 
@@ -79,6 +90,7 @@ class Usage:
 
     @property
     def prompt(self) -> int:
+        """All the tokens that were sent, cached or not."""
         return self.input + self.cache_read + self.cache_write
 
     def __add__(self, other: Usage) -> Usage:
@@ -106,9 +118,12 @@ class Usage:
 
 @dataclass(slots=True)
 class Finish:
+    """The last chunk of every stream."""
+
     reason: FinishReason
     error: LlmError | None = None
     replay: Json | None = None
 
 
 Chunk = BlockStart | TextDelta | ReasoningDelta | ToolCallDelta | BlockEnd | Usage | Finish
+"""One item of a stream."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Json = Mapping[str, Any]
+"""A JSON object, which must not be changed."""
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 
 
@@ -18,10 +19,13 @@ class ToolSpec:
     name: str
     description: str
     parameters: Json
+    """A JSON Schema."""
 
 
 @dataclass(frozen=True, slots=True)
 class Text:
+    """Text in a message."""
+
     text: str
     replay: Json | None = None
     """Opaque state, such as a signature, that only the provider and model that made it get back."""
@@ -29,12 +33,16 @@ class Text:
 
 @dataclass(frozen=True, slots=True)
 class Reasoning:
+    """What a model thought before it answered."""
+
     text: str
     replay: Json | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Image:
+    """An image in a message."""
+
     media_type: str
     data: str
     """Base64."""
@@ -50,6 +58,8 @@ class File:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """A model's request to call a tool."""
+
     id: str
     name: str
     arguments: str
@@ -74,6 +84,7 @@ class ToolRemoval:
 
 
 Block = Text | Reasoning | Image | File | ToolCall | ToolAddition | ToolRemoval
+"""One part of a message's content."""
 
 _BLOCKS: dict[str, type[Block]] = {
     "text": Text,
@@ -102,6 +113,8 @@ def _block_from_json(data: Json) -> Block:
 
 @dataclass(frozen=True, slots=True)
 class Message:
+    """One message of a conversation, in no provider's format."""
+
     role: Role
     content: tuple[Block, ...]
     id: str = field(default_factory=lambda: os.urandom(12).hex(), compare=False)

@@ -11,6 +11,7 @@ from .chunks import LlmError, Usage
 from .messages import Json
 
 Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+"""How hard a model is asked to think."""
 
 _LONGEST_WAIT = 60
 """Seconds. A provider that asks for longer, and for more than the policy's longest delay, is not waited for."""
@@ -35,19 +36,26 @@ class Prices:
 
 class Backoff(BaseModel, frozen=True, defer_build=True):
     initial_delay_ms: float = Field(default=500, alias="initialDelayMs", ge=0)
+    """The first wait. It doubles each time."""
     max_delay_ms: float = Field(default=10_000, alias="maxDelayMs", ge=0)
+    """The longest wait, unless the provider asks for more."""
     jitter_ratio: float = Field(default=0.1, alias="jitterRatio", ge=0, le=1)
+    """The share by which a wait varies at random."""
 
 
 class RetryPolicy(BaseModel, frozen=True, defer_build=True):
     """A provider's `retryPolicy`, for use in a route's config model."""
 
     mode: Literal["normal", "always"] = "normal"
+    """`always` retries any code, without limit."""
     max_retries: int = Field(default=5, alias="maxRetries", ge=0)
+    """How often a call is tried again."""
     retryable_codes: tuple[str, ...] = Field(
         default=("EMPTY_RESPONSE", "RATE_LIMIT", "SERVER", "TIMEOUT", "TRANSPORT"), alias="retryableCodes"
     )
+    """The errors that are worth another try. An error's own `retryable` beats this."""
     backoff: Backoff = Field(default_factory=Backoff)
+    """How long to wait between tries."""
 
     def delay(self, error: LlmError, attempt: int) -> float | None:
         """Seconds to wait after this many failed attempts, or `None` to give up."""
@@ -67,6 +75,8 @@ class RetryPolicy(BaseModel, frozen=True, defer_build=True):
 
 @dataclass(frozen=True, slots=True)
 class ModelInfo:
+    """What is known of a model: its limits, abilities and prices."""
+
     provider: str
     id: str
     context_window: int = 128_000

@@ -30,10 +30,15 @@ _SECONDS, _MAX_COMPLAINT = 600, 500
 
 class Config(Settings):
     config_path: str
+    """The JSON file that lists the hooks."""
     plugin_root: str = ""
+    """What hooks get as `$CLAUDE_PLUGIN_ROOT`."""
     project_dir: str = ""
+    """What hooks get as `$CLAUDE_PROJECT_DIR`."""
     default_timeout_ms: float = Field(_SECONDS * 1000, gt=0)
+    """The time limit of a hook that gives none."""
     stderr_summary_max_chars: int = Field(_MAX_COMPLAINT, ge=0)
+    """How much of a hook's standard error is passed on."""
 
 
 @plugin(config=Config)

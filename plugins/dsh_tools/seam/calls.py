@@ -135,6 +135,8 @@ def _opened(policy: Policy, folder: Path, its_own: Policy) -> Policy:
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
+    """What a call gives back. Make one with `of` or `error`."""
+
     content: tuple[Block, ...]
     is_error: bool = False
     meta: Json | None = None
@@ -160,9 +162,12 @@ class ToolResult:
 
 @dataclass(frozen=True, slots=True)
 class Tool:
+    """Something that the model can call. `make_tool` makes one of a function."""
+
     spec: ToolSpec
     run: Callable[[Invocation], Awaitable[ToolResult]]
     kind: Kind = "other"
+    """What it does. Plan mode refuses `edit` and `other`."""
     parallel: bool = False
     """Whether it is safe to run beside other parallel calls."""
     subject: Callable[[Invocation], str] | None = None
@@ -183,6 +188,8 @@ class Tool:
 
 
 class Pipeline(Protocol):
+    """Takes a tool call through hooks, validation and approval to its result."""
+
     def available(self, gen: Generation, caller: Caller) -> Mapping[str, Tool]:
         """The tools that *caller* may call, in row order."""
 
@@ -196,9 +203,11 @@ def _check_tool(value: object) -> None:
 
 
 TOOLS = Point[Tool]("tools", check=_check_tool)
+"""The tools, by name. Anything but a `Tool` refuses the change."""
 OVERRIDES = Point[Tool]("tools/overrides", check=_check_tool)
 """A tool here takes the place of the one of that name in `TOOLS`."""
 PIPELINE = Service[Pipeline]("tool-pipeline")
+"""The service of the row `tools`."""
 OFFER = Waterfall[Sequence[ToolSpec], Generation, Caller, Sequence[ToolSpec]]("tools/offer")
 """What the model is shown. `(gen, caller, specs, next)`, not async. A tool that is left out stays callable."""
 PRE_EXECUTE = Waterfall[Awaitable[Invocation], Invocation]("tools/pre-execute")

@@ -22,4 +22,6 @@ class InnerResult(TypedDict):
 
 
 INNER_CALL = EventType[InnerCall]("tool/inner-call")
+"""The event that is logged when one tool calls another."""
 INNER_RESULT = EventType[InnerResult]("tool/inner-result")
+"""The event that holds the result of such a call."""

@@ -11,6 +11,8 @@ from .calls import Caller
 
 
 class Job(Protocol):
+    """Work that goes on in the background after its call has returned."""
+
     @property
     def label(self) -> str:
         """What it runs, such as a command line."""
@@ -30,6 +32,8 @@ class Job(Protocol):
 
 
 class Jobs(Protocol):
+    """Keeps each agent's background jobs."""
+
     def of(self, session_id: str) -> Mapping[str, Job]:
         """The jobs of a session that is open in this process, by id, with those that have ended."""
 
@@ -44,3 +48,4 @@ class Jobs(Protocol):
 
 
 JOBS = Service[Jobs]("jobs")
+"""The service of the row `tool-jobs`."""

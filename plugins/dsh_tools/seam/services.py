@@ -9,6 +9,8 @@ from dsh_llm.seam import Image
 
 
 class Spill(Protocol):
+    """Keeps large results in files that tools can read."""
+
     @property
     def limit(self) -> int:
         """The most bytes of text that a result may hold."""
@@ -18,17 +20,23 @@ class Spill(Protocol):
 
 
 class SearchHit(NamedTuple):
+    """One result of a web search."""
+
     url: str
     title: str = ""
     snippet: str = ""
 
 
 class WebSearch(Protocol):
+    """A search engine."""
+
     async def search(self, query: str, gen: Generation) -> Sequence[SearchHit]:
         """The best pages first. Raises `ToolError`, saying what to do, if it cannot search."""
 
 
 class Images(Protocol):
+    """Makes images small enough to send."""
+
     @property
     def max_bytes(self) -> int:
         """The size of the largest file that `fit` takes."""
@@ -48,6 +56,10 @@ class ToolsMode(NamedTuple):
 
 
 IMAGES = Service[Images]("images")
+"""The service of the row `attachment-local`."""
 TOOLS_MODE = Service[ToolsMode]("tools-mode")
+"""How the row `tools` offers them: one by one, or as code mode."""
 SPILL = Service[Spill]("spill")
+"""The service of the row `spill-policy`."""
 WEB_SEARCH = Service[WebSearch]("web-search")
+"""The search engine. `web_search` is offered while a row provides it."""

@@ -20,6 +20,7 @@ _INTERRUPT_SECONDS = 2
 
 class Config(BaseModel):
     timeoutMs: PositiveFloat = 300_000
+    """A command that takes longer is interrupted."""
 
 
 @dataclass

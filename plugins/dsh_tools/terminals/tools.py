@@ -23,8 +23,11 @@ _SETTLE_SECONDS = 0.15
 
 class Config(BaseModel):
     timeoutMs: PositiveFloat = 30_000
+    """The longest that `terminal_send` waits."""
     idleSilenceMs: PositiveFloat = 3000
+    """It also returns after this long with no output."""
     maxTerminals: PositiveInt = 8
+    """How many terminals one agent may have open."""
 
 
 @dataclass
