@@ -12,23 +12,33 @@ from itertools import pairwise
 
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core.core_schema import ModelSchema
+from pydantic_core.core_schema import DataclassSchema, ModelSchema
 
 
 class WithDocstrings(GenerateJsonSchema):
+    def dataclass_schema(self, schema: DataclassSchema) -> JsonSchemaValue:
+        return _describe(super().dataclass_schema(schema), schema["cls"], {})
+
     def model_schema(self, schema: ModelSchema) -> JsonSchemaValue:
-        result = super().model_schema(schema)
         model: type[BaseModel] = schema["cls"]
-        docstrings = {name: text for base in reversed(model.__mro__) for name, text in _docstrings(base).items()}
-        for name, field in model.model_fields.items():
-            described = result.get("properties", {}).get(field.alias or name)
-            if described is not None and name in docstrings:
-                described.setdefault("description", docstrings[name])
-        return result
+        aliases = {name: field.alias for name, field in model.model_fields.items() if field.alias}
+        return _describe(super().model_schema(schema), model, aliases)
+
+    def handle_invalid_for_json_schema(self, schema: object, error_info: str) -> JsonSchemaValue:
+        """A field that only Python can set, such as a function, must not hide the others."""
+        return {}
+
+
+def _describe(schema: JsonSchemaValue, cls: type, aliases: dict[str, str]) -> JsonSchemaValue:
+    properties = schema.get("properties", {})
+    for base in cls.__mro__:
+        for name, text in _docstrings(base).items():
+            properties.get(aliases.get(name, name), {}).setdefault("description", text)
+    return schema
 
 
 def _docstrings(cls: type) -> dict[str, str]:
-    if cls is BaseModel or not issubclass(cls, BaseModel):
+    if cls is BaseModel:
         return {}
     try:
         (definition,) = ast.parse(textwrap.dedent(inspect.getsource(cls))).body
