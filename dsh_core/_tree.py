@@ -162,6 +162,10 @@ class Tree:
         """Reread the YAML and any changed plugin code. On `CompositionError` nothing has changed."""
         await self._loader.load("reload")
 
+    async def reread(self, file: Path) -> None:
+        """Apply an edit to one YAML file. The other files and all loaded code stay as they are, edited or not."""
+        await self._loader.reread(file)
+
     @asynccontextmanager
     async def edit(self) -> AsyncIterator[Edit]:
         """Add, update, move and remove rows, as one transaction when the block ends."""

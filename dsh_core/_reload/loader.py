@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -84,6 +85,14 @@ class Loader:
                 return
             await anyio.sleep(PAUSE)
 
+    async def reread(self, file: Path) -> None:
+        async with self._transactor.transaction("change") as transaction:
+            composition = self._compose(only=Path(os.path.abspath(file)))
+            await self._ask(BEFORE_RELOAD)
+            await _build(transaction, composition, overridden(composition.rows, self._overrides))
+        self.composition = composition
+        self.row_ids = {row.id for row in composition.rows}
+
     async def _start(self, transaction: Transaction, attempts_left: int) -> Composition:
         """Under a watcher it may be a successor's. Saves made once all is read are the watcher's to take."""
         composition, rows = self._read()
@@ -127,20 +136,25 @@ class Loader:
         """Read the YAML and all the code that its rows may import. None of that runs yet."""
         previous = self.composition
         self.code.refresh()
-        composition = compose(self._layers, previous)
+        composition = self._compose()
+        rows = overridden(composition.rows, self._overrides)
+        rows_changed = previous is not None and previous.texts != composition.texts
+        for warning in self.code.prepare(_with_code(rows), rows_changed=rows_changed):
+            self._reporter.report("warning", warning)
+        return composition, rows
+
+    def _compose(self, only: Path | None = None) -> Composition:
+        previous = self.composition
+        composition = compose(self._layers, previous, only)
         self._files |= composition.files  # so that mending a file that broke this load is noticed
-        if previous or self.code.watch:
+        if (previous or self.code.watch) and not only:
             self._remember(composition)
         for warning in composition.warnings:
             if not previous or warning not in previous.warnings:
                 self._reporter.report("warning", warning)
         if composition.problems and not composition.rows:
             raise CompositionError(composition.problems)
-        rows = overridden(composition.rows, self._overrides)
-        rows_changed = previous is not None and previous.texts != composition.texts
-        for warning in self.code.prepare(_with_code(rows), rows_changed=rows_changed):
-            self._reporter.report("warning", warning)
-        return composition, rows
+        return composition
 
     def _remember(self, composition: Composition) -> None:
         self._yaml = {path: read(path) for path in composition.files}

@@ -5,13 +5,13 @@ from __future__ import annotations
 from contextlib import suppress
 
 from dsh_agent.seam import BEFORE_STEP
-from dsh_core import REPORT, CompositionError, Context, Generation, Report, home, plugin
+from dsh_core import CompositionError, Context, Generation, home, plugin
 from dsh_tools.seam import Caller
 
 
 @plugin
 def live_settings(ctx: Context) -> None:
-    """Reload before a request if settings.yaml has changed."""
+    """Read settings.yaml again before a request, if it has changed. No other file is read, and no code is loaded."""
     path = home() / "settings.yaml"
 
     def stamp() -> tuple[int, int] | None:
@@ -21,17 +21,11 @@ def live_settings(ctx: Context) -> None:
 
     loaded = stamp()
 
-    def reported(report: Report) -> None:
-        nonlocal loaded
-        if report.kind in ("reload", "refused"):
-            loaded = stamp()
-
     async def before_step(gen: Generation, caller: Caller) -> None:
         nonlocal loaded
         if (now := stamp()) != loaded:
             loaded = now
             with suppress(CompositionError):  # the tree reports it, and the old settings serve on
-                await ctx.tree.reload()
+                await ctx.tree.reread(path)
 
-    ctx.on(REPORT, reported)
     ctx.on(BEFORE_STEP, before_step)
