@@ -9,6 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import anyio
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
@@ -81,7 +82,7 @@ class Connections:
     async def run(self, statement: str, values: Values = ()) -> Rows:
         reason, began = "it does not answer", time.monotonic()
         try:
-            async with asyncio.timeout(self.patience):
+            with anyio.fail_after(self.patience):  # psycopg outwaits asyncio's own timeout if the server is frozen
                 while True:
                     try:
                         return await self._attempt(statement, values)

@@ -21,10 +21,15 @@ _ROWS = """
 SELECT seq, NULL::bigint AS piece, NULL AS kind, line FROM dsh.events WHERE session = %(number)s AND seq > %(after)s
 UNION ALL
 SELECT seq, piece, kind, text FROM dsh.drafts WHERE session = %(number)s AND piece > %(piece)s
-ORDER BY seq, piece NULLS LAST
 """
-_IS_HELD = "SELECT dsh.is_held(sessions) FROM dsh.sessions WHERE number = %s"
-_EXISTS = "SELECT FROM dsh.sessions WHERE number = %s"
+_ORDER = "ORDER BY seq, piece NULLS LAST"
+# A last row, with no `seq`, says whether a holder has the session. If the session is deleted, there is none.
+_NEWS = f"""
+{_ROWS} UNION ALL
+SELECT NULL, NULL, CASE WHEN holder IS NULL OR resting THEN 'free' END, NULL FROM dsh.sessions WHERE number = %(number)s
+{_ORDER}
+"""
+_IS_HELD = "SELECT FROM dsh.sessions WHERE number = %s AND dsh.is_held(sessions)"
 
 
 @dataclass(slots=True)
@@ -38,7 +43,7 @@ class Contents:
 
 
 async def load(connections: Connections, number: int) -> Contents:
-    rows = await connections.run(_ROWS, {"number": number, "after": -(1 << 63), "piece": 0})
+    rows = await connections.run(_ROWS + _ORDER, {"number": number, "after": -(1 << 63), "piece": 0})
     return await anyio.to_thread.run_sync(_parse, rows) if len(rows) > _PARSE_IN_A_THREAD else _parse(rows)
 
 
@@ -63,27 +68,24 @@ def _parse(rows: Rows) -> Contents:
 async def follow(
     connections: Connections, listener: Listener, number: int, after: int, forever: bool
 ) -> AsyncGenerator[LogEvent | Draft, None]:
-    last_piece = 0
+    last_piece, holder_died = 0, False
     async with listener.listen(f"session/{number}") as hints:
-        rows: Rows = []
-        while True:
-            # Asked first, so that the writer's last events are not missed.
-            if forever:
-                more = bool(rows or await connections.run(_EXISTS, [number]))
-            else:
-                more = await connections.run(_IS_HELD, [number]) == [(True,)]
-            rows = await connections.run(_ROWS, {"number": number, "after": after, "piece": last_piece})
+        while news := await connections.run(_NEWS, {"number": number, "after": after, "piece": last_piece}):
+            *rows, (_, _, state, _) = news
             for seq, piece, kind, text in rows:
                 if piece:
                     last_piece = piece
                     yield Draft(unescaped(kind), unescaped(text))
-                    continue
-                after = seq
-                if event := _event(text):
-                    yield event
-            if not more:
+                else:
+                    after = seq
+                    if event := _event(text):
+                        yield event
+            if not forever and (state == "free" or holder_died):
                 return
-            await hints.wait()
+            # This costs more, so it is asked only of a silent holder. One more read then gets its last events.
+            holder_died = not (forever or rows or await connections.run(_IS_HELD, [number]))
+            if not holder_died:
+                await hints.wait()
 
 
 def _event(line: str) -> LogEvent | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Sequence
 from hashlib import sha256
 
@@ -131,6 +132,11 @@ def unescaped(stored: str) -> str:
 def key_of(text: str) -> bytes:
     """What stands in an index for an id or a path, which may be longer than an index allows."""
     return sha256(escaped(text).encode()).digest()
+
+
+def random_number() -> int:
+    """A name that the sender picks, so that it can tell its own row from another's after a retry."""
+    return 1 << 62 | secrets.randbits(62)
 
 
 def searchable(text: str) -> str:

@@ -65,9 +65,13 @@ async def test_an_outage_is_waited_for_then_named_and_the_session_opens_again(po
 
 
 class Relay:
-    """Passes bytes to PostgreSQL and back. After `lose = text`, the answer to a request with *text* is cut off."""
+    """Passes bytes to PostgreSQL and back. After `lose = text`, the answer to a request with *text* is cut off.
+
+    While `frozen`, no answer gets through.
+    """
 
     lose = None
+    frozen = False
 
     @asynccontextmanager
     async def to(self, port):
@@ -86,7 +90,7 @@ class Relay:
             async def answers():
                 with closing(client_out), suppress(ConnectionError):
                     while (data := await server_in.read(1 << 16)) and not doomed:
-                        client_out.write(data)
+                        client_out.write(b"" if self.frozen else data)
 
             await asyncio.gather(requests(), answers())
 
@@ -109,6 +113,18 @@ async def test_what_was_stored_but_never_acknowledged_is_not_stored_twice(postgr
             await flush(session)
             assert relay.lose is None
         assert [event.type for event in await store.read("s")] == ["plugin/added", "plugin/appended"]
+
+
+async def test_a_server_that_falls_silent_is_given_up_on(postgres, postgres_url, tmp_path):
+    relay = Relay()
+    async with (
+        relay.to(postgres.port) as port,
+        postgres_store(url=postgres_url.replace(f":{postgres.port}/", f":{port}/"), patienceMs=1500) as store,
+    ):
+        relay.frozen = True
+        with pytest.raises(Unavailable, match="does not answer"):
+            await store.list()
+        relay.frozen = False
 
 
 @pytest.mark.parametrize(
