@@ -75,7 +75,7 @@ class Holder:
                 await self._disconnect()
 
     async def settle(self, id: str | None = None) -> None:
-        """Wait for what is unsent, of one session or of all. So a process reads what it has appended, flushed or not."""
+        """Wait for what is unsent, of one session or of all, so that a process reads what it has appended."""
         for writer in [writer for writer in self._writers.values() if id in (None, writer.id)]:
             await writer.settle()
 
