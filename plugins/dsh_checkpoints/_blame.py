@@ -20,6 +20,7 @@ class Activity:
     """What the tools of one turn did."""
 
     ran_command: bool
+    began: int = 0
     spans: list[tuple[int, int]] = field(default_factory=list)
     """When a call was running, and not waiting for a person, in Unix milliseconds."""
     named: set[str] = field(default_factory=set)
@@ -39,7 +40,9 @@ def activity(events: Sequence[LogEvent], turn: int, *, ran_command: bool) -> Act
             found.spans.append((running.pop(call_id), time))
 
     for event in _of_turn(events, turn):
-        if call := Events.TOOL_CALL.of(event):
+        if event.type == Events.TURN_START:
+            found.began = found.began or event.time
+        elif call := Events.TOOL_CALL.of(event):
             running[call["callId"]] = event.time
         elif resumed := Events.TOOL_RESUMED.of(event):
             running[resumed["callId"]] = event.time
@@ -67,7 +70,7 @@ def sort_out(changes: Changes, tools: Activity, workspace: Path, cwd: Path) -> t
         file = workspace / path
         possible = tools.ran_command or str(file) in named
         try:
-            in_a_call = tools.covers(file.lstat().st_ctime_ns // 1_000_000)
+            in_a_call = any(map(tools.covers, _times_of_change(workspace, path, tools.began)))
         except OSError:  # a deleted file has no time, and bringing it back overwrites nothing
             in_a_call = possible
         if in_a_call or possible:
@@ -75,6 +78,16 @@ def sort_out(changes: Changes, tools: Activity, workspace: Path, cwd: Path) -> t
             if not in_a_call:
                 unsure.append(path)
     return ours, unsure
+
+
+def _times_of_change(workspace: Path, path: str, began: int) -> list[int]:
+    """When *path* may have changed. A file that is older than the turn came with a folder that was moved."""
+    own = _ctime(workspace / path)
+    return [own] if own >= began else [own, *(_ctime(workspace / folder) for folder in Path(path).parents[:-1])]
+
+
+def _ctime(path: Path) -> int:
+    return path.lstat().st_ctime_ns // 1_000_000
 
 
 def _of_turn(events: Sequence[LogEvent], turn: int) -> Sequence[LogEvent]:

@@ -37,7 +37,11 @@ class GitCheckpoints:
         return Keeper(self._root, self._config)
 
     def turns(self, session: Session) -> Sequence[int]:
-        return list(dict.fromkeys(saved["turn"] for saved in TIMELINE.of(session).saved if "turn" in saved))
+        timeline = TIMELINE.of(session)
+        turns = [saved["turn"] for saved in timeline.saved if "turn" in saved]
+        if timeline.open and timeline.open["turn"] in timeline.saved_by:  # not every pool announces a turn's end
+            turns.append(timeline.open["turn"])
+        return list(dict.fromkeys(turns))
 
     async def diff(self, session: Session, turn: int | None = None) -> str:
         return await self._keeper.diff(session, turn)

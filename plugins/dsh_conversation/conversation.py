@@ -17,7 +17,7 @@ from anyio.abc import TaskGroup
 
 from dsh_agent.seam import Agent, Options, Prompt, TurnResult, TurnSpec, notify
 from dsh_checkpoints.seam import CheckpointError
-from dsh_core import Context, Flag, ServiceError
+from dsh_core import Context, Flag, ServiceError, mask
 from dsh_llm.seam import Block, Image, LlmError, Message, Text
 from dsh_sandbox.seam import SandboxError
 from dsh_sessions.seam import SESSIONS, Events, LogEvent, SessionError, Sessions, flush
@@ -499,4 +499,4 @@ def _explain(error: BaseException) -> str:
         return str(error) if error.code == "NO_MODEL" else f"{error.code}: {error}"
     if isinstance(error, CommandError | SessionError | ServiceError | CheckpointError | SandboxError):
         return str(error)
-    return f"A plugin failed with {type(error).__name__}: {error}"
+    return mask(f"A plugin failed with {type(error).__name__}: {error}")

@@ -45,6 +45,8 @@ class _PlainAgent:
     async def run(self, message: Message | None, *, spec: object = None) -> TurnResult:
         if message is None or spec:
             raise LlmError("UNAVAILABLE", "The row that provides 'agents' can only run plain prompts.")
+        for id in list(self.state.notices):  # it knows nothing of notices, but takes steering into its next turn
+            self._agent.steer(self.state.inbox[id])
         return await self._agent.run(message)
 
     async def drive(self) -> None:

@@ -35,10 +35,16 @@ def mine(ctx):
 """
 
 
+@pytest.fixture
+def more_rows():
+    return []
+
+
 @pytest.fixture(params=["headless", "chat", "web", "sdk", "acp", "pi"])
-def front_end(request, model, work, home, tmp_path, chat):
+def front_end(request, model, work, home, tmp_path, chat, more_rows):
     (tmp_path / "mine.py").write_text(PLUGIN)
     rows = [{"id": "mine", "name": f"{tmp_path}/mine.py:mine"}, {"id": "approval", "config": {"ask": ["bash"]}}]
+    rows += more_rows
     patch = model.patch(tmp_path, *rows)
 
     @asynccontextmanager

@@ -281,3 +281,16 @@ async def test_a_pool_with_only_the_released_methods_serves(join, model, harness
     await user.conversation.idle()
     assert [request.texts()[-1] for request in model.requests] == ["Go", "Steer", "Next"]
     assert len(user.of(TurnEnd)) == 2
+
+
+async def test_a_second_user_with_more_rights_does_not_loosen_the_running_turn(join, model, work):
+    early, late = (call("write", file_path=name, content="") for name in ("early", "late"))
+    model.will(Say(gate := Gate(), early), "Refused.", late, "Written.")
+    strict = await join(Options(sandbox="read-only"), session_id="s")
+    loose = await join(Options(sandbox="workspace-write"), session_id="s")
+    strict.conversation.submit("One")
+    await gate.arrival()
+    await (second := loose.conversation.submit("Two")).accepted.wait()
+    gate.open()
+    await second.done.wait()
+    assert [path.name for path in work.iterdir()] == ["late"]

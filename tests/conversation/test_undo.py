@@ -65,3 +65,14 @@ async def test_a_rewind_names_what_is_still_at_work_and_jobs_ends_a_subagent(use
     await user.say(f"/jobs kill {id}")
     await user.until(lambda: not user.conversation.state.subagents)
     assert files(work) == []
+
+
+async def test_a_folder_that_the_agent_moved_goes_back_unasked(join, model, work):
+    (work / "old/deep").mkdir(parents=True)
+    (work / "old/deep/a").write_text("plum\n")
+    user = await join(resident=True)
+    model.will("Hello.", call("bash", command="mv old new"), "Moved.")
+    await user.say("Hello")
+    await user.say("Move it")
+    await user.say("/rewind 1 files")
+    assert files(work) == ["old"]
