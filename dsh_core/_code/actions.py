@@ -82,7 +82,7 @@ def starts(body: list[ast.stmt]) -> Iterator[Action]:
     for call in calls:
         method, text = last_name(call.func), ast.unparse(call)
         if not (joins and method in ("start", "join")) and "NullHandler" not in text:
-            yield Action("start", method, text)
+            yield Action("start", dotted(call.func), text)
 
 
 def dotted(node: ast.AST) -> str:

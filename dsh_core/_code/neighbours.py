@@ -84,8 +84,11 @@ def _actions(unit: Unit) -> Iterator[tuple[Unit, Action, _Place]]:
     pending = [(unit, action) for action in unit.outline.actions]
     entered: set[_Place] = set()
     for actor, action in pending:  # grows as it goes
-        place = _Place(None, action.name) if action.kind == "start" else _follow(actor, action.name, set())
-        if place:
+        place = _follow(actor, action.name, set())
+        if action.kind == "start":
+            if not (place and any(_definitions(place, set()))):  # what the plugin's own `start` does is followed
+                yield actor, action, _Place(None, action.name)
+        elif place:
             yield actor, action, place
             if action.kind == "call":
                 pending += _actions_on_calling(place, entered)
@@ -94,18 +97,24 @@ def _actions(unit: Unit) -> Iterator[tuple[Unit, Action, _Place]]:
 
 
 def _actions_on_calling(place: _Place, entered: set[_Place]) -> Iterator[tuple[Unit, Action]]:
-    """A method is also looked for in each base class, since any of them may be reached through `super()`."""
+    for home, path in _definitions(place, entered):
+        yield from ((home, action) for action in home.outline.calls[path])
+
+
+def _definitions(place: _Place, entered: set[_Place]) -> Iterator[tuple[Unit, str]]:
+    """The plugin's code that a call runs. Each base class counts, since `super()` may reach any of them."""
     home, path = place
     head, _, method = path.partition(".")
     if not home or place in entered or head not in home.outline.defined:
         return
     entered.add(place)
-    yield from ((home, action) for action in home.outline.calls.get(path, ()))
+    if path in home.outline.calls:
+        yield home, path
     if not method and head not in home.outline.calls:  # an object, and no function or class
         method = "__call__"
     for kind in home.outline.kinds.get(head, ()):
         if other := _follow(home, kind, set()):
-            yield from _actions_on_calling(_Place(other.unit, joined(other.path, method)), entered)
+            yield from _definitions(_Place(other.unit, joined(other.path, method)), entered)
 
 
 def _follow(unit: Unit, name: str, seen: set[tuple[Unit, str]]) -> _Place | None:
