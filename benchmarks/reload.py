@@ -118,7 +118,9 @@ def under_load(server: str) -> Iterator[tuple[Shop, Clients]]:
         shop, clients = Shop(Path(folder)), Clients(port)
         Path(folder, "app.yml").write_text(ROWS % port)
         quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        with subprocess.Popen(commands[server], cwd=folder, env={**os.environ, "PYTHONPATH": folder}, **quiet) as child:
+        # With bytecode, as an installed dsh has. Without it, each successor would compile this checkout again.
+        environment = {**os.environ, "PYTHONPATH": folder, "PYTHONDONTWRITEBYTECODE": ""}
+        with subprocess.Popen(commands[server], cwd=folder, env=environment, **quiet) as child:
             threads = [threading.Thread(target=clients.run) for _ in range(4)]
             try:
                 for thread in threads:

@@ -19,6 +19,7 @@ LIBRARY = "a library is loaded once in a process"
 COMPILED = "a compiled extension is loaded once in a process"
 UNWATCHED = "an installed plugin is reloaded only under --watch"
 _UNKNOWN = object()
+_BATCH = 20
 
 
 class Restart(NamedTuple):
@@ -35,6 +36,12 @@ class Loaded:
         self.file = file
         self.stamp: object = _stamp(file)
         self.digest = _digest(file) if read else _UNKNOWN
+
+    def read(self) -> None:
+        """Learn its bytes, if they are still those that were imported."""
+        digest = _digest(self.file)
+        if _stamp(self.file) == self.stamp:
+            self.digest = digest
 
     def differs(self) -> bool:
         stamp = _stamp(self.file)
@@ -58,6 +65,7 @@ class Fixed:
         self._seen: set[str] = set()
         self._modules: dict[str, tuple[ModuleType, Loaded]] = {}
         self._put_off: list[tuple[str, int]] = []
+        self._unread: list[Loaded] = []
 
     def note(self) -> None:
         """Take in the modules imported since the last call.
@@ -72,11 +80,18 @@ class Fixed:
             if top in sys.stdlib_module_names or top == "__main__":
                 continue
             if self.watch or is_seam(name):
-                self._take(name, read=True)
+                self._take(name, read=True, installed_later=not is_seam(name))
             elif top in self.plugins:
                 self._take(name, read=False)
             else:
                 self._put_off.append((name, now))
+
+    def read_some(self) -> bool:
+        """Read a few of the installed libraries' files, which are too many to hold up a start. False once all are."""
+        batch, self._unread = self._unread[:_BATCH], self._unread[_BATCH:]
+        for record in batch:
+            record.read()
+        return bool(self._unread)
 
     @property
     def count(self) -> int:
@@ -96,7 +111,7 @@ class Fixed:
         changed = {record.file: name for name, record in self._in_use() if record.differs()}
         return [Restart(Path(file), self._reason(name, file)) for file, name in sorted(changed.items())]
 
-    def _take(self, name: str, *, read: bool) -> Loaded | None:
+    def _take(self, name: str, *, read: bool, installed_later: bool = False) -> Loaded | None:
         module = sys.modules.get(name)
         if module is None or not issubclass(type(module), ModuleType) or VERSION in (names := namespace(module)):
             return None
@@ -104,7 +119,10 @@ class Fixed:
         if not isinstance(file, str):
             return None
         if module not in loaded:
-            loaded[module] = Loaded(file, read=read)
+            later = installed_later and is_installed(file)
+            loaded[module] = Loaded(file, read=read and not later)
+            if later:
+                self._unread.append(loaded[module])
         self._modules[name] = module, loaded[module]
         return loaded[module]
 

@@ -126,7 +126,7 @@ class _Watcher:
     async def _news(self) -> None:
         """Wait for an event, or for running code to import more."""
         while not self._woken.is_set() and self._surveyed == self._extent():
-            with anyio.move_on_after(LAZY):
+            with anyio.move_on_after(STEP if self._code.fixed.read_some() else LAZY):
                 await self._woken.wait()
             self._code.fixed.note()
 
@@ -214,7 +214,9 @@ def _around(files: Iterable[str]) -> tuple[set[str], set[str]]:
     folders = set()
     steps = set()
     for folder in {os.path.dirname(name) for name in names}:
-        way = [folder, *map(str, Path(folder).parents)]
+        way = [folder]
+        while (above := os.path.dirname(way[-1])) != way[-1]:
+            way.append(above)
         folders.add(next(step for step in way if os.path.isdir(step)))
         steps.update(way)
     folders.update(os.path.dirname(step) for step in steps if os.path.islink(step))

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import shutil
 import sys
 from textwrap import dedent
@@ -10,6 +11,7 @@ import pytest
 
 from dsh_core import CompositionError
 from tests.support.code import get, provider, rows, watched, write
+from tests.support.waiting import until
 
 
 async def restart_for(tree):
@@ -384,6 +386,45 @@ async def test_the_watcher_does_not_log_its_events_to_a_programs_log(tmp_path, c
         write(tmp_path, {"a.py": provider("a", 2)})
         await report()
     assert [record for record in caplog.records if record.name.startswith("watchfiles")] == []
+
+
+async def test_a_start_that_leaves_nothing_running_is_no_obstacle(app, tmp_path):
+    head = """
+        import threading
+        class Stopwatch:
+            def start(self): self.running = True
+        watch = Stopwatch()
+        watch.start()
+        def once():
+            thread = threading.Thread()
+            thread.start()
+            thread.join()
+        once()
+    """
+    async with app({"a.py": provider("a", 1, head)}, a="./a.py") as tree:
+        write(tmp_path, {"a.py": provider("a", 2, head)})
+        await tree.reload()
+        assert get(tree, "a") == 2
+
+
+async def test_an_installed_library_may_be_written_again_with_the_same_bytes(site, tmp_path, monkeypatch):
+    library = {"site-packages/kit_lib.py": "N = 1"}
+    write(tmp_path, {**library, "a.py": provider("a", "N", "from kit_lib import N"), "app.yml": rows(a="./a.py")})
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    async with watched(tmp_path / "app.yml") as (tree, _):
+        await until(lambda: not tree._code.fixed._unread)
+        write(tmp_path, library)
+        await tree.reload()
+        write(tmp_path, {"site-packages/kit_lib.py": "N = 2"})
+        assert await restart_for(tree) == ["kit_lib.py"]
+
+
+async def test_a_refusal_leaves_out_the_way_down_into_a_library(app, tmp_path):
+    async with app({"a.py": provider("a", 1)}, a="./a.py") as tree:
+        write(tmp_path, {"a.py": provider("a", "yaml.safe_load('[')", "import yaml")})
+        with pytest.raises(CompositionError) as caught:
+            await tree.reload()
+    assert [os.path.basename(file) for file in re.findall('File "(.*)"', str(caught.value))] == ["a.py", "parser.py"]
 
 
 async def test_a_module_that_fails_only_the_second_time_asks_for_a_restart(app, tmp_path):
