@@ -13,6 +13,7 @@ finishes its calls, and exits            runs the app
 from __future__ import annotations
 
 import asyncio
+import errno
 import json
 import os
 import socket
@@ -106,10 +107,18 @@ class Predecessor:
         with closing(self._link):
             await self._link.send(
                 step="failed",
-                problems=[(problem.message, problem.where, problem.row, problem.stage) for problem in error.problems],
+                problems=[(_advised(each), each.where, each.row, each.stage) for each in error.problems],
                 files=sorted(files),
                 stale=any(problem.restart_for for problem in error.problems),
             )
+
+
+def _advised(problem: Problem) -> str:
+    if getattr(problem.cause, "errno", None) != errno.EADDRINUSE or "cannot listen on" in problem.message:
+        return problem.message
+    return (
+        f"{problem.message}\nThe old process has that port. Open it with `await ctx.listen(host, port)` to pass it on."
+    )
 
 
 def _blamed(error: BaseException | None) -> Iterator[str]:

@@ -119,22 +119,28 @@ def own_frames(error: BaseException) -> str:
     """An exception's traceback, without the frames of dsh and its libraries."""
     import traceback
 
-    return "".join(traceback.format_list(_own_frames(error)))
+    frames = _own_frames(error)
+    while len(frames) > 2 and all(map(_is_a_librarys, frames[-2:])) and not all(map(_is_a_librarys, frames)):
+        del frames[-2]  # of a descent into a library, only the line that raised is kept
+    return "".join(traceback.format_list(frames))
 
 
 def raised_at(error: BaseException) -> str:
     """`file:line` of the user's own code that raised *error*, or called the library that did. It may be empty."""
-    import sysconfig
-
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, SyntaxError) and error.filename and os.path.isfile(error.filename):
         return f"{os.path.normpath(error.filename)}:{error.lineno}"
     frames = _own_frames(error)
-    libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
     # A plugin that is installed lies among the libraries, and its own frame is the outermost.
-    frames = [frame for frame in frames if not frame.filename.startswith(libraries)] or frames[:1]
+    frames = [frame for frame in frames if not _is_a_librarys(frame)] or frames[:1]
     return f"{os.path.normpath(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
+
+
+def _is_a_librarys(frame: FrameSummary) -> bool:
+    import sysconfig
+
+    return frame.filename.startswith((sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<"))
 
 
 def _own_frames(error: BaseException) -> list[FrameSummary]:

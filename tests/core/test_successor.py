@@ -278,6 +278,17 @@ def test_an_app_that_cannot_move_refuses_the_change_whole():
         assert (dsh.ask(), dsh.settle()) == (before, before[1])
 
 
+def test_a_port_that_was_opened_by_hand_cannot_be_passed_on_and_the_refusal_says_how():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        by_hand = f"__import__('socket').create_server({free.getsockname()})"
+    write(Path(), {"kit/server.py": SERVER.replace('await ctx.listen("127.0.0.1", 0)', by_hand)})
+    with watching() as dsh:
+        before = dsh.ask()
+        save("two")
+        dsh.until(r"The old process has that port\. .*ctx\.listen")
+        assert dsh.ask() == before
+
+
 def test_a_successor_has_the_patch_that_came_through_a_pipe_and_hears_sighup():
     reader, writer = os.pipe()
     os.write(writer, Path("counter.yml").read_bytes())
