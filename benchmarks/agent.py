@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-from common import DSH, ROOT, WORKERS, Figure, python
+from common import DSH, ROOT, WORKERS, Figure, npm_program, python
 
 METHOD = """
 The peer is DSH 0.2.1-rc.2, as the executable inside `deepseek-harness-sdk`, started without its Python launcher. Both
@@ -16,17 +16,18 @@ from one request to the next over 50 steps. The first request is its `system`, `
 A warm turn is the median of turns 6 to 35 of one session, through the official client. Resuming is CPU time from
 opening the log to the end of one more turn, with compaction off. The 200 sessions each run three turns with a tool
 step, in one process, while the model route, the prompt and the tools are rebuilt; there the model takes up to three
-seconds to answer, and every answer is checked.
+seconds to answer, and every answer is checked. Pi is 1.10.0, offline and with no extensions, on the same model.
 """
 TARGETS = {
-    "One-shot task, CPU": ("ms", 0.3),
+    "One-shot task, CPU": ("ms", 0.2),
     "One-shot task, wall time": ("ms", 0.3),
     "One-shot task, peak memory": ("MiB", 0.25),
-    "First request": ("kB", 0.5),
-    "Tool step: read": ("ms", 0.25),
+    "First request": ("kB", 0.35),
+    "Tool step: read": ("ms", 0.2),
     "Tool step: sandboxed shell": ("ms", 0.25),
-    "Warm pooled turn": ("ms", 0.25),
+    "Warm pooled turn": ("ms", 0.2),
 }
+BESIDE_PI = {"One-shot task, CPU": 0.6, "One-shot task, wall time": None, "One-shot task, peak memory": None}
 # A network of its own keeps the peer on loopback.
 PRIVATE = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--unshare-pid", "--proc", "/proc", "--die-with-parent"]
 
@@ -37,9 +38,11 @@ def work(script: str, *arguments: object) -> dict[str, list[float]]:
 
 
 def figures() -> Iterator[Figure]:
-    both = work("agent_processes.py", DSH, python("dsh-real"))
+    both = work("agent_processes.py", DSH, python("dsh-real"), npm_program("pi"))
     for name, (unit, target) in TARGETS.items():
         yield Figure(name, unit, both[name][0], "DSH", both[name][1], target)
+    for name, target in BESIDE_PI.items():
+        yield Figure(name, TARGETS[name][0], both[name][0], "Pi", both[name][2], target)
     own = work("agent_embedded.py")
     yield Figure("Resume 10,000 steps", "ms", own["resume"][0], "dsh at 1,000", own["resume"][1], 12)
     still, reloading, rate = own["crowd"]

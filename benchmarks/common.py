@@ -19,6 +19,7 @@ NPM = {
     "@deepseek-ai/cordis-plugin-loader": "1.0.5",
     "@deepseek-ai/cordis-plugin-timer": "1.1.6",
     "@earendil-works/pi-ai": "1.10.0",
+    "@earendil-works/pi-coding-agent": "1.10.0",
 }
 # One environment each: cordis-python needs Python 3.12, and the SDK installs a `dsh` command of its own.
 PYPI = {
@@ -49,11 +50,20 @@ class Figure:
     """The peer was stopped at `theirs`, so the true ratio is lower still."""
 
 
-def node(script: str) -> list[str]:
-    """The command for a worker script, which runs beside the npm peers so that it can import them."""
+def install_npm_peers() -> None:
     if not all((PEERS / "node_modules" / name).exists() for name in NPM):
         packages = [f"{name}@{version}" for name, version in NPM.items()]
         subprocess.run(["npm", "install", "--silent", "--ignore-scripts", "--prefix", PEERS, *packages], check=True)
+
+
+def npm_program(name: str) -> Path:
+    install_npm_peers()
+    return PEERS / "node_modules" / ".bin" / name
+
+
+def node(script: str) -> list[str]:
+    """The command for a worker script, which runs beside the npm peers so that it can import them."""
+    install_npm_peers()
     return ["node", "--expose-internals", shutil.copy(WORKERS / script, PEERS)]
 
 

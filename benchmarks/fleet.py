@@ -25,9 +25,8 @@ from dsh_agent.harness import Harness
 from dsh_llm.seam import TextDelta
 
 sys.path.insert(0, str(ROOT))
-from tests.support.fleet import Fleet
-
 from tests.support.engines import Postgres, Temporal
+from tests.support.fleet import Fleet
 
 METHOD = """
 Every side calls one loopback model, which answers at once, and one tool, which returns 4 kB of source code. PostgreSQL

@@ -17,8 +17,8 @@ Each client is one warmed-up process that streams from the same loopback server,
 dsh that is the whole seam, with projection, retry and assembly. The figure is the client's CPU time, the median of
 five alternating rounds, and every answer is checked by hash. A burst is 3,000 deltas in one write. One at a time is
 1,000 deltas 1 ms apart, so it is mostly the cost of waking for each, which aiohttp alone shows: that client only
-collects the bytes. The tool argument comes in 100-byte deltas. Each of the 500 streams has 50 deltas, 20 ms apart. The
-peers are pi-ai 1.10.0 and LiteLLM 1.114.2.
+collects the bytes. That is the floor, so those rows have no target. The tool argument comes in 100-byte deltas. Each of
+the 500 streams has 50 deltas, 20 ms apart. The peers are pi-ai 1.10.0 and LiteLLM 1.114.2.
 """
 APIS = {"openai-completions": "chat completions", "anthropic-messages": "Messages"}
 TARGETS = {"pi-ai": 0.6, "LiteLLM": 0.05}
@@ -50,7 +50,8 @@ def compared(clients: dict[str, Popen[str]]) -> Iterator[Figure]:
         for pace, count, pause in [("in a burst", 3000, 0), ("one at a time", 1000, 0.001)]:
             micros = {who: s / count * 1e6 for who, s in in_turn(clients, api, "text", count, pause).items()}
             for peer, target in TARGETS.items():
-                yield Figure(f"CPU per delta, {name}, {pace}", "µs", micros["dsh"], peer, micros[peer], target)
+                work = f"CPU per delta, {name}, {pace}"
+                yield Figure(work, "µs", micros["dsh"], peer, micros[peer], None if pause else target)
         yield Figure(f"CPU per delta, {name}, {pace}", "µs", micros["dsh"], FLOOR, micros[FLOOR])
     for api, name in APIS.items():
         small, large = (in_turn({"dsh": dsh}, api, "tool", count)["dsh"] * 1e3 for count in (5000, 50_000))

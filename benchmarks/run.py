@@ -1,14 +1,13 @@
-"""Run the suites beside their peers. A run of them all rewrites docs/performance.md and its plot.
+"""Run the suites beside their peers. A run of them all rewrites docs/performance.md and its plot."""
 
-python benchmarks/run.py [kernel] [llm] [agent]
-"""
-
+import argparse
 import importlib
 import math
 import os
 import platform
+import re
 import subprocess
-import sys
+from collections.abc import Iterator
 from html import escape
 
 from common import ROOT, Figure
@@ -85,28 +84,46 @@ def machine() -> str:
     return f"Measured on {cores} cores of {cpu}, under Linux, with Python {platform.python_version()} and Node {node}."
 
 
-def main(names: list[str]) -> None:
-    if unknown := set(names) - SUITES.keys():
-        sys.exit(f"There is no suite {unknown.pop()!r}. Choose from: {', '.join(SUITES)}.")
-    page, everything = [MARK, "", "![Ratios to peers](performance.svg)", "", machine()], []
-    for name in names or SUITES:
-        suite = importlib.import_module(name)
-        page += [
-            "",
-            f"## {SUITES[name]}",
-            "",
-            "| Work | dsh | Peer | Peer's | Ratio | Target |",
-            "|---|--:|---|--:|--:|---|",
-        ]
-        for figure in suite.figures():
-            print(line(figure), flush=True)
-            page.append(line(figure))
-            everything.append(figure)
-        page += ["", suite.METHOD.strip()]
-    if not names:
-        PAGE.write_text(PAGE.read_text().partition(MARK)[0] + "\n".join(page) + "\n")
-        PAGE.with_suffix(".svg").write_text(plot(everything))
+def section(name: str) -> str:
+    """Run a suite, and give its part of the page."""
+    suite = importlib.import_module(name)
+    lines = [f"## {SUITES[name]}", "", "| Work | dsh | Peer | Peer's | Ratio | Target |", "|---|--:|---|--:|--:|---|"]
+    for figure in suite.figures():
+        print(line(figure), flush=True)
+        lines.append(line(figure))
+    return "\n".join([*lines, "", suite.METHOD.strip(), "", machine(), ""])
+
+
+def write(name: str, text: str) -> None:
+    """Put a suite's section in the page, and draw the plot anew from all of them."""
+    introduction, _, generated = PAGE.read_text().partition(MARK)
+    sections = {part.partition("\n")[0]: part.strip() for part in re.split(r"(?m)^(?=## )", generated)}
+    sections[f"## {SUITES[name]}"] = text.strip()
+    body = "\n\n".join(filter(None, (sections.get(f"## {title}") for title in SUITES.values())))
+    PAGE.write_text(f"{introduction}{MARK}\n\n![Ratios to peers](performance.svg)\n\n{body}\n")
+    PAGE.with_suffix(".svg").write_text(plot(list(with_targets(body))))
+
+
+def with_targets(page: str) -> Iterator[Figure]:
+    """The rows of the page that have a target, each as its ratio."""
+    for row in re.findall(r"(?m)^\| (.+: (?:met|\*\*missed\*\*)) \|$", page):
+        work, _, peer, _, ratio, verdict = row.split(" | ")
+        ours = float(ratio.removeprefix("under ").replace(",", ""))
+        yield Figure(work, "", ours, peer, 1, float(verdict.partition(":")[0]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; by default all")
+    parser.add_argument("--write", action="store_true", help="rewrite their sections of docs/performance.md")
+    args = parser.parse_args()
+    if unknown := set(args.suites) - SUITES.keys():
+        parser.error(f"there is no suite {unknown.pop()!r}")
+    for name in args.suites or SUITES:
+        text = section(name)
+        if args.write or not args.suites:
+            write(name, text)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

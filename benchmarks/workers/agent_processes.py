@@ -1,4 +1,7 @@
-"""Run dsh and DSH in turn as whole processes: `agent_processes.py DSH SDK_PYTHON`. Prints {figure: [ours, theirs]}."""
+"""Run dsh, DSH and Pi in turn, as whole processes. Prints {figure: [ours, DSH's, Pi's]}.
+
+agent_processes.py DSH SDK_PYTHON PI
+"""
 
 import json
 import os
@@ -48,11 +51,14 @@ class Subject:
         self.model.reply = reply
         return seen
 
+    @property
+    def command(self) -> list[str]:
+        return [self.program, "--profile", "headless", "Go."]
+
     def run(self) -> dict[str, float]:
-        command = [self.program, "--profile", "headless", "Go."]
         began = perf_counter()
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        with subprocess.Popen(command, cwd=self.work, env=self.env, **pipes) as process:
+        with subprocess.Popen(self.command, cwd=self.work, env=self.env, **pipes) as process:
             output = process.stdout.read()
             _, status, usage = os.wait4(process.pid, 0)
         assert status == 0 and output.endswith(b"Done.\n"), (self.program, status, output)
@@ -86,18 +92,31 @@ class Subject:
         return {"Warm pooled turn": float(output) * 1e3}
 
 
-OURS, SDK = sys.argv[1:]
+class Pi(Subject):
+    def __init__(self, program: str, folder: Path, model: ModelServer) -> None:
+        super().__init__(program, folder, model)
+        provider = {"api": "anthropic-messages", "baseUrl": model.url, "apiKey": "unused", "models": [{"id": "m"}]}
+        (folder / ".pi" / "agent").mkdir(parents=True)
+        (folder / ".pi" / "agent" / "models.json").write_text(json.dumps({"providers": {"mock": provider}}))
+
+    @property
+    def command(self) -> list[str]:
+        return [self.program, "--offline", "-ne", "--provider", "mock", "--model", "m", "-p", "Go."]
+
+
+OURS, SDK, PI = sys.argv[1:]
 locate = "from deepseek_harness_runtime import bundled_runtime_path as path; print(path())"
 programs = [OURS, subprocess.check_output([SDK, "-c", locate], text=True).strip()]
-samples = defaultdict(lambda: ([], []))
+samples = defaultdict(lambda: ([], [], []))
 with tempfile.TemporaryDirectory() as root, ModelServer(record=False) as server:
     subjects = [Subject(program, Path(root, str(index)), server) for index, program in enumerate(programs)]
-    for subject in subjects:
+    everyone = [*subjects, Pi(PI, Path(root, "pi"), server)]
+    for subject in everyone:
         subject.one_shot()
     # One-shot runs go first: a child's peak memory starts from this process's, which later grows.
     for job in (Subject.one_shot, Subject.steps, Subject.warm):
         for _ in range(RUNS):
-            for index, subject in enumerate(subjects):
+            for index, subject in enumerate(everyone if job is Subject.one_shot else subjects):
                 for name, value in job(subject).items():
                     samples[name][index].append(value)
-print(json.dumps({name: [median(side) for side in sides] for name, sides in samples.items()}))
+print(json.dumps({name: [median(side) for side in sides if side] for name, sides in samples.items()}))
