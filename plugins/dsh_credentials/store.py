@@ -6,6 +6,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import anyio
@@ -53,15 +54,18 @@ async def credentials(ctx: Context, config: Config) -> None:
     patterns = [pattern.upper() for pattern in config.secret_patterns]
     file_names = [".env"] if config.project_env else []
     ctx.contribute(SECRETS, ctx.id, Secrets(tuple(config.commands), (path, *dotenvs), patterns, file_names=file_names))
-    _conceal_keys_in(dotenvs)
-    ctx.on(BEFORE_BUILD, lambda: _conceal_keys_in(dotenvs))
+    _conceal_keys(dotenvs, patterns)
+    ctx.on(BEFORE_BUILD, lambda: _conceal_keys(dotenvs, patterns))
 
 
-def _conceal_keys_in(dotenvs: list[Path]) -> None:
-    """A plugin may read these files for itself, and then quote a key in an error."""
-    for path in filter(os.path.isfile, dotenvs):
-        for name, value in dotenv_entries(path):
-            conceal(value, name=name)
+def _conceal_keys(dotenvs: list[Path], patterns: list[str]) -> None:
+    """A plugin may read these files or variables for itself, and then quote a key in an error."""
+    entries = [entry for path in dotenvs for entry in dotenv_entries(path)]
+    for name, value in entries:
+        conceal(value, name=name)
+    for name, value in (*entries, *os.environ.items()):
+        if any(fnmatchcase(name.upper(), pattern) for pattern in patterns):
+            conceal(value, name="secret")  # so that a path or a short word is still left alone
 
 
 class Store:

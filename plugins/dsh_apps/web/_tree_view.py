@@ -1,85 +1,52 @@
-"""The tree as the inspector shows it, from the kernel's public and already masked data."""
+"""The kernel's rows and reports as frames. Free text is masked again, for secrets that have since become known."""
 
 from __future__ import annotations
 
-import json
-import os
-import re
-from collections.abc import Iterator, Mapping
-from typing import Any
-
-from dsh_core import Report, RowInfo, Tree
+from dsh_core import Problem, Report, RowInfo, mask
+from dsh_sandbox.seam import HeldChange
 
 from ._hub import Frame
+from ._paths import near
 
-KeyPath = tuple[str | int, ...]
-Values = Mapping[str, Mapping[str, str]]
-"""Each row's values as text, by row id and then by dotted key."""
+_ROW = ("id", "name", "parent", "group", "generation", "provides", "inject", "uses", "providers", "events")
+_REPORT = ("kind", "generation", "started", "stopped", "seconds", "time", "row")
 
 
-def describe(tree: Tree, changes: Mapping[float, list[Frame]]) -> Frame:
-    """*changes* has the edited values of each report, under the report's time."""
-    with tree.lease() as gen:
-        number = gen.number
-    return {
-        "generation": number,
-        "rows": [_row(row) for row in tree.rows()],
-        "draining": [_row(row) for row in tree.draining()],
-        "history": [_report(report, changes.get(report.time, [])) for report in tree.history],
+def row(info: RowInfo) -> Frame:
+    return {name: getattr(info, name) for name in _ROW} | {
+        "state": "degraded" if info.state == "active" and info.causes else info.state,
+        "where": near(info.where),
+        "causes": [{"where": near(cause.where), "message": near(cause.message)} for cause in info.causes],
+        "contributions": dict(info.contributions),
+        "effects": _masked(info.effects),
+        "holders": _masked(info.holders),
     }
 
 
-def values(tree: Tree) -> Values:
-    return {row.id: {"name": row.name} | {value["key"]: value["text"] for value in _values(row)} for row in tree.rows()}
+def report(past: Report, changes: list[Frame]) -> Frame:
+    """*changes* are the values that it edited."""
+    return {name: getattr(past, name) for name in _REPORT} | {
+        "message": near(mask(past.message)),
+        "raisedAt": near(past.raised_at),
+        "problems": list(map(_problem, past.problems)),
+        "changes": changes,
+    }
 
 
-def difference(before: Values, after: Values) -> list[Frame]:
-    return [
-        {"row": id, "key": key, "old": old.get(key), "new": new.get(key)}
-        for id, new in after.items()
-        if (old := before.get(id))
-        for key in {**old, **new}
-        if old.get(key) != new.get(key)
-    ]
+def held_change(change: HeldChange) -> Frame:
+    lines = change.diff.split("\n")[2:]  # less the two that name the file
+    return {"path": near(str(change.path)), "lines": lines, "version": change.version, "masked": change.masked}
 
 
-def _row(row: RowInfo) -> Frame:
-    plain = "id name parent state group provides inject uses providers generation effects holders"
-    return {name: getattr(row, name) for name in plain.split()} | {"where": _near(row.where), "values": _values(row)}
+def _problem(problem: Problem) -> Frame:
+    return {
+        "where": near(problem.where),
+        "raisedAt": near(problem.raised_at),
+        "row": problem.row,
+        "stage": problem.stage,
+        "message": near(mask(problem.message)),
+    }
 
 
-def _values(row: RowInfo) -> list[Frame]:
-    origins = row.origins
-    written = {**({"config": row.config} if row.config and not row.group else {}), **row.options}
-    return [
-        {
-            "key": ".".join(map(str, path)),
-            "text": json.dumps(value, ensure_ascii=False),
-            "where": _near(next((origins[path[:n]] for n in range(len(path), 0, -1) if path[:n] in origins), "")),
-        }
-        for name, field in written.items()
-        for path, value in _leaves(field, (name,))
-    ]
-
-
-def _leaves(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, object]]:
-    if value and isinstance(value, dict | list):
-        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(inner, (*path, key))
-    else:
-        yield path, value
-
-
-def _report(report: Report, changes: list[Frame]) -> Frame:
-    plain = "kind generation started stopped seconds time"
-    problems = [{"where": _near(p.where), "stage": p.stage, "message": _near(p.message)} for p in report.problems]
-    details = {"message": _near(report.message), "problems": problems, "changes": changes}
-    return {name: getattr(report, name) for name in plain.split()} | details
-
-
-def _near(text: str) -> str:
-    """*text*, with its paths given from the working folder or from `~`."""
-    for folder, short in (os.getcwd(), ""), (os.path.expanduser("~"), "~/"):
-        spellings = re.escape(f"{folder}/").replace("/", r"/(?:\./)*")  # each version of a module has its own
-        text = text if folder == "/" else re.sub(rf"""(?<![^\s"'(]){spellings}""", short, text)
-    return text
+def _masked(labels: tuple[str, ...]) -> list[str]:
+    return mask("\0".join(labels)).split("\0") if labels else []  # one call, since each gathers the secrets anew

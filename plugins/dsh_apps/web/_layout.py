@@ -1,0 +1,51 @@
+"""Where the dependency graph's rows and edges go. Each row is in a column to the left of those that it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from dsh_core import RowInfo
+
+from ._hub import Frame
+
+Edge = tuple[str, str]
+_ROW_PITCH = 36
+_EDGE_PITCH = 10
+"""What an edge takes up in a column that it only passes through."""
+
+
+def figures(rows: Sequence[RowInfo]) -> list[Frame]:
+    """One for each connected part, largest first. The page knows how wide a label is, and so places the columns."""
+    return _figures(tuple((row.id, provider) for row in rows for provider in row.providers if provider != row.id))
+
+
+@lru_cache(1)
+def _figures(edges: tuple[Edge, ...]) -> list[Frame]:
+    if not edges:
+        return []
+    from fast_sugiyama import from_edges
+
+    ids = list(dict.fromkeys(id for edge in edges for id in edge))
+    numbers = {id: number for number, id in enumerate(ids)}  # since the order of a set of strings differs by process
+    pairs = [(numbers[row], numbers[provider]) for row, provider in edges]
+    parts = from_edges(pairs, vertex_spacing=_ROW_PITCH, dummy_vertices=True, dummy_size=_EDGE_PITCH / _ROW_PITCH)
+    drawn = [_figure(ids, dict(positions), links or ()) for positions, _, _, links in parts]
+    return sorted(drawn, key=lambda figure: (-len(figure["nodes"]), min(figure["nodes"])))
+
+
+def _figure(ids: list[str], positions: dict[int, tuple[float, float]], links: Sequence[tuple[int, int]]) -> Frame:
+    """A number beyond *ids* is a point on a long edge."""
+    layers = sorted({layer for _, layer in positions.values()}, reverse=True)
+    top = min(offset for offset, _ in positions.values())
+    places = {number: (layers.index(layer), round(offset - top)) for number, (offset, layer) in positions.items()}
+    onward = {start: end for start, end in links if start >= len(ids)}
+    edges = []
+    for start, end in links:
+        if start < len(ids):
+            through = []
+            while end in onward:
+                through.append(places[end])
+                end = onward[end]
+            edges.append({"from": ids[start], "to": ids[end], "through": through})
+    return {"nodes": {ids[number]: places[number] for number in sorted(places) if number < len(ids)}, "edges": edges}
