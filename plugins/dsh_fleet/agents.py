@@ -16,7 +16,6 @@ from pydantic import Field
 from dsh_agent.seam import AGENT_STATE, AGENTS, RUNNERS, TRACER, Options, Runner, resumed_options
 from dsh_approval.seam import Answerer
 from dsh_core import Context, Flag, optional, plugin
-from dsh_llm.seam import LlmError
 from dsh_postgres.seam import POSTGRES
 from dsh_sessions.seam import SESSIONS, SessionError, SessionInfo, Sessions
 
@@ -167,10 +166,7 @@ class RemoteAgents:
 async def _settle(session: RemoteSession) -> None:
     await session.send_posted()
     with anyio.move_on_after(_FAREWELL, shield=True):
-        try:
-            await session.flush()
-        except (SessionError, LlmError) as error:
-            logging.getLogger("dsh").warning("%s", error)
+        await session.settle()
 
 
 @asynccontextmanager

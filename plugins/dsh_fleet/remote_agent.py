@@ -173,7 +173,7 @@ class RemoteAgent:
             try:
                 if not submitted:
                     await session.send(self._submission(message, options, spec, False, tracing.traceparent(tracer)))
-                await session.flush()
+                await session.settle()
                 if id not in TURN_OF.of(session) and id not in AGENT_STATE.of(session).queue:
                     await session.receipt(id)
                 await session.until(lambda: self._has_stopped(id))
@@ -198,7 +198,7 @@ class RemoteAgent:
         with self._awaiting(None, listener):
             try:
                 self._attendant.attend()
-                await session.flush()
+                await session.settle()
                 for id in submitted:
                     await session.receipt(id)
                 if AGENT_STATE.of(session).due:

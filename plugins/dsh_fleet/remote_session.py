@@ -18,6 +18,8 @@ from .mirror import Mirror
 from .tables import Request, Tables
 from .temporal import Temporal
 
+_RECEIPT_SECONDS = 1.0
+"""How long a worker may need between reading a request and logging its receipt."""
 _SILENCE = 5.0
 """Seconds with no news after which a waiting client looks for the reason."""
 
@@ -56,6 +58,15 @@ class RemoteSession(Mirror):
         posted, self._posted = self._posted, []
         for id in posted:
             await self.receipt(id)
+
+    async def settle(self) -> None:
+        """As `flush`, for a caller who did not ask for what failed. That is only reported."""
+        posted, self._posted = self._posted, []
+        for id in posted:
+            try:
+                await self.receipt(id)
+            except (SessionError, LlmError) as error:
+                logging.getLogger("dsh").warning("%s", error)
 
     def close(self) -> None:
         self._closed = True
@@ -126,11 +137,19 @@ class RemoteSession(Mirror):
         try:
             await self._temporal.wake(self._id)
         except SessionError as error:
-            with suppress(SessionError):
-                if not await self._tables.remove(self._id, [request.id for request in batch]):
-                    return None  # the worker that has the session took them meanwhile
-            return f"{error} The request was not accepted."
+            return None if await self._was_taken(batch) else f"{error} The request was not accepted."
         return None
+
+    async def _was_taken(self, batch: Sequence[Request]) -> bool:
+        """Take *batch* back, unless a worker that already had the session was quicker."""
+        with suppress(SessionError):
+            if not await self._tables.remove(self._id, [request.id for request in batch]):
+                return True
+        with anyio.move_on_after(_RECEIPT_SECONDS):
+            while batch[0].id not in RECEIVED.of(self).receipts:
+                await self.changed.wait()
+            return True
+        return False
 
     # Waiting
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Self
 
@@ -18,6 +19,7 @@ from dsh_sessions.seam import SessionError
 
 if TYPE_CHECKING:
     from temporalio.client import Client
+    from temporalio.runtime import Runtime
 
 SESSION_WORKFLOW = "dsh.session.v1"
 DELIVERY_WORKFLOW = "dsh.delivery.v1"
@@ -86,7 +88,11 @@ class Temporal:
         api_key = config.api_key.get_secret_value() if config.api_key else None
         try:
             return await Client.connect(
-                config.address, namespace=config.namespace, api_key=api_key, tls=tls if secure else False
+                config.address,
+                namespace=config.namespace,
+                api_key=api_key,
+                tls=tls if secure else False,
+                runtime=_quiet_runtime(),
             )
         except (RuntimeError, ValueError) as error:
             raise SessionError(mask(f"Temporal at {config.address} cannot be reached: {error}")) from None
@@ -109,6 +115,14 @@ class Temporal:
 
         async with self.calling() as client:
             await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
+
+
+@cache
+def _quiet_runtime() -> Runtime:
+    """By default the SDK prints each retry, where a front end has its answer or its protocol."""
+    from temporalio.runtime import Runtime, TelemetryConfig
+
+    return Runtime(telemetry=TelemetryConfig(logging=None))
 
 
 TEMPORAL = Service[Temporal]("temporal")

@@ -118,7 +118,7 @@ class Worker:
                 graceful_shutdown_timeout=timedelta(days=1),  # `_drain` sets the limit
             )
         running = asyncio.create_task(polling.run())
-        reporting = asyncio.create_task(self._keep_reporting())
+        chores = [asyncio.create_task(chore()) for chore in (self._keep_reporting, self._watch_temporal)]
         waits = [asyncio.create_task(reason.wait()) for reason in reasons_to_stop]
         print(f"dsh: worker {self.name} is taking turns from the queue {self._temporal.queue!r}", file=sys.stderr)
         grace = _HURRIED_GRACE
@@ -128,7 +128,7 @@ class Worker:
         finally:
             with anyio.CancelScope(shield=True):
                 await self._drain(polling.shutdown, grace)
-                for task in (reporting, *waits):
+                for task in (*chores, *waits):
                     task.cancel()
                 with anyio.move_on_after(1), suppress(SessionError):
                     await self._tables.sign_off(self.name)
@@ -213,6 +213,22 @@ class Worker:
                 with suppress(SessionError):  # the store says that PostgreSQL is down
                     await self._tables.report(report)
                     sent, sent_at = report, anyio.current_time()
+
+    async def _watch_temporal(self) -> None:
+        """The SDK tries again in silence."""
+        was_down = False
+        while True:
+            await anyio.sleep(_REPORT_EVERY)
+            try:
+                await self._temporal.check()
+            except SessionError as error:
+                if not was_down:
+                    self._ctx.logger.warning("%s This worker is waiting for it.", error)
+                was_down = True
+            else:
+                if was_down:
+                    self._ctx.logger.warning("Temporal is back.")
+                was_down = False
 
 
 @contextmanager
