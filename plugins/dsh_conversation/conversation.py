@@ -342,7 +342,8 @@ class LiveConversation:
 
     def _was_seen_to(self, id: str) -> bool:
         """Whether something that was ahead of it in line, such as `GO_ON`, has run it from the log."""
-        return id in self._stored and id not in self._feed.logged.queue and id not in self._feed.folded(HELD)
+        state = agent.state if (agent := self._binding.agent) else self._feed.logged
+        return id in self._stored and id not in state.queue and id not in self._feed.folded(HELD)
 
     @property
     def _turning(self) -> bool:

@@ -70,6 +70,8 @@ class Mirror:
         self._last: dict[str, LogEvent] = {}
         self._children: dict[str, tuple[Mirror, anyio.CancelScope]] = {}
         self._streamed: dict[str, list[str]] = {}
+        self._repeated = 0
+        """How much of a draft will come twice, since following began again in the middle of it."""
         self._since = 0
         """Events before this time are not news."""
         for event in events:
@@ -104,6 +106,7 @@ class Mirror:
                 self._follow_child(tasks, start)
             while True:
                 after = self.events[-1].seq if self.events else -1
+                self._repeated = sum(len(piece) for pieces in self._streamed.values() for piece in pieces)
                 with suppress(SessionError):  # whoever waits for a turn says which engine is down
                     async with aclosing(self._sessions.follow(self._info.id, after=after, forever=True)) as written:
                         async for news in written:
@@ -132,7 +135,9 @@ class Mirror:
 
     async def _take(self, tasks: TaskGroup, news: LogEvent | Draft) -> None:
         if isinstance(news, Draft):
-            self._stream(news.kind, news.text)
+            fresh, self._repeated = news.text[self._repeated :], max(0, self._repeated - len(news.text))
+            if fresh:
+                self._stream(news.kind, fresh)
         else:
             if news.time >= self._since and (said := Events.ASSISTANT_MESSAGE.of(news)):
                 self._stream_the_rest(Message.from_json(said["message"]))
@@ -140,7 +145,7 @@ class Mirror:
                 await self._leave_child(ended["childSessionId"], wait=ended["reason"] != "interrupted")
             self._add(news)
             if self._history.settled == news.seq:
-                self._streamed.clear()
+                self._streamed, self._repeated = {}, 0
             if news.time >= self._since and not news.type.startswith(PREFIX):
                 self.of_agent.tell(news)
             self.of_log.tell(news)
