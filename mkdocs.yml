@@ -61,8 +61,11 @@ nav:
       - compositions.md
       - builds.md
       - cli.md
+      - inspector.md
       - observability.md
       - postgres.md
+      - fleet.md
+      - fleet-operations.md
   - Write plugins:
       - The kernel:
           - kernel.md

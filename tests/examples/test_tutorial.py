@@ -6,6 +6,8 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
+import pytest
+
 from tests.support.code import environment, serving, shell, write
 from tests.support.parts import ROOT
 
@@ -15,12 +17,13 @@ def blocks(page):
     return re.findall(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', text, re.MULTILINE | re.DOTALL)
 
 
-def test_the_tutorial_runs_from_an_empty_folder_to_an_installed_wheel(tmp_path):
+def follow(page, tmp_path):
+    """Do as the page says, in an empty folder. Gives the number of commands that it ran."""
     env = environment(tmp_path / "venv")
     (folder := tmp_path / "work").mkdir()
     commands, until = 0, None
     with ExitStack() as running:
-        for language, title, body in blocks("tutorial.md"):
+        for language, title, body in blocks(page):
             if title:
                 write(folder, {title: body})
             elif language == "text":  # what the watching process says next
@@ -39,8 +42,22 @@ def test_the_tutorial_runs_from_an_empty_folder_to_an_installed_wheel(tmp_path):
                     else:
                         output = shell(command, folder, env)
                         assert [line for line in expected if line not in output] == [], output
-    assert commands >= 8
+    return commands
+
+
+def test_the_tutorial_runs_from_an_empty_folder_to_an_installed_wheel(tmp_path):
+    assert follow("tutorial.md", tmp_path) >= 8
     assert list((tmp_path / "venv").glob("lib/*/site-packages/dice_cup/plugin.py"))
+
+
+def test_a_build_goes_from_the_template_to_a_pinned_wheel(tmp_path):
+    assert follow("builds.md", tmp_path) >= 8
+    assert "acme==0.1.0" in (tmp_path / "work/acme/requirements.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize("page", ["apps.md", "writing-tools.md"])
+def test_a_guides_first_example_works(page, tmp_path):
+    assert follow(page, tmp_path) >= 1
 
 
 def test_the_example_on_the_testing_page_passes(tmp_path):
