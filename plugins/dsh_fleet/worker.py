@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import asyncio
-import json
 import os
 import signal
 import socket
@@ -12,19 +11,18 @@ import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from hashlib import sha256
-from pathlib import Path
 
 import anyio
 from pydantic import Field
 
 from dsh_agent.seam import CEILINGS, RUNNERS, STEP_FACTS, TRACER
-from dsh_core import MAIN, REPORT, Context, Flag, Handover, Tree, mask, optional, parse_options, plugin, resumable
+from dsh_core import MAIN, REPORT, Context, Flag, Handover, mask, optional, parse_options, plugin, resumable
 from dsh_postgres.seam import POSTGRES
 from dsh_sandbox.seam import Mode
 from dsh_sessions.seam import SESSIONS, SessionError
 
 from . import schedules
+from .compositions import Compositions
 from .stretch import Stretch
 from .tables import Request, Tables, WorkerReport
 from .temporal import TEMPORAL, Settings
@@ -42,24 +40,6 @@ class Config(Settings):
     max_sessions: int = Field(64, ge=1, description="How many sessions it drives at once.")
     drain_timeout_ms: int = Field(120_000, ge=0, description="How long a step may go on after SIGTERM.")
     client_timeout_ms: int = Field(300_000, ge=1, description="How long to wait for a client's own tool or check.")
-
-
-class Compositions:
-    """A short name for what each generation is made of. Workers with the same rows and files have the same one."""
-
-    def __init__(self, tree: Tree) -> None:
-        self._tree = tree
-        self._digests: dict[int, str] = {}
-
-    def of(self, generation: int) -> str:
-        if generation not in self._digests:
-            rows = [(row.id, row.name, row.config) for row in self._tree.rows() if row.state != "disabled"]
-            digest = sha256(json.dumps(rows, default=repr).encode())
-            for source in sorted(self._tree.sources):
-                with suppress(OSError):  # a file that would be read if it existed
-                    digest.update(Path(source).read_bytes())
-            self._digests[generation] = digest.hexdigest()[:12]
-        return self._digests[generation]
 
 
 class Worker:
