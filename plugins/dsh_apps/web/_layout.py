@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 from dsh_core import RowInfo
 
@@ -30,22 +31,38 @@ def _figures(edges: tuple[Edge, ...]) -> list[Frame]:
     numbers = {id: number for number, id in enumerate(ids)}  # since the order of a set of strings differs by process
     pairs = [(numbers[row], numbers[provider]) for row, provider in edges]
     parts = from_edges(pairs, vertex_spacing=_ROW_PITCH, dummy_vertices=True, dummy_size=_EDGE_PITCH / _ROW_PITCH)
-    drawn = [_figure(ids, dict(positions), links or ()) for positions, _, _, links in parts]
+    drawn: list[Frame] = []
+    for positions, _, _, links in parts:
+        places, routes = _places(dict(positions)), _routes(links or (), len(ids))
+        nodes = {ids[number]: places[number] for number in sorted(places) if number < len(ids)}
+        lines = [
+            {"from": ids[start], "to": ids[end], "through": [places[point] for point in routes.get((start, end), ())]}
+            for start, end in pairs
+            if start in places
+        ]
+        drawn.append({"nodes": nodes, "edges": lines})
     return sorted(drawn, key=lambda figure: (-len(figure["nodes"]), min(figure["nodes"])))
 
 
-def _figure(ids: list[str], positions: dict[int, tuple[float, float]], links: Sequence[tuple[int, int]]) -> Frame:
-    """A number beyond *ids* is a point on a long edge."""
+def _places(positions: dict[Any, tuple[float, float]]) -> dict[int, tuple[int, int]]:
+    """Each vertex's column and height. The library stacks its layers from the bottom up."""
     layers = sorted({layer for _, layer in positions.values()}, reverse=True)
     top = min(offset for offset, _ in positions.values())
-    places = {number: (layers.index(layer), round(offset - top)) for number, (offset, layer) in positions.items()}
-    onward = {start: end for start, end in links if start >= len(ids)}
-    edges = []
+    return {number: (layers.index(layer), round(offset - top)) for number, (offset, layer) in positions.items()}
+
+
+def _routes(links: Sequence[tuple[Any, Any]], rows: int) -> dict[tuple[int, int], list[int]]:
+    """The points that each edge goes through, which are numbered from *rows* on.
+
+    The library turns round an edge that closes a cycle, so each route is given in both directions.
+    """
+    onward = {start: end for start, end in links if start >= rows}
+    routes = {}
     for start, end in links:
-        if start < len(ids):
-            through = []
+        if start < rows:
+            points = []
             while end in onward:
-                through.append(places[end])
+                points.append(end)
                 end = onward[end]
-            edges.append({"from": ids[start], "to": ids[end], "through": through})
-    return {"nodes": {ids[number]: places[number] for number in sorted(places) if number < len(ids)}, "edges": edges}
+            routes[start, end], routes[end, start] = points, points[::-1]
+    return routes

@@ -59,7 +59,7 @@ function whole(rows) {
   const chip = (row) => h(`a.node.${marks(row)}`, selecting(row, stop), row.id);
   return [
     h("div.figures", {}, figures.map((figure) => laidOut(figure, stop))),
-    loose.length > 0 && h("div.loose", {}, h("h3", {}, "No declared dependency"), loose.map(chip)),
+    loose.length > 0 && h("div.loose", {}, h("p", {}, "No declared dependency"), loose.map(chip)),
   ];
 }
 

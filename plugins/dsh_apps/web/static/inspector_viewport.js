@@ -2,8 +2,9 @@
 
 import { h } from "./dom.js";
 
-const [LEAST, MOST] = [0.1, 3];
+const [LEAST, MOST] = [0.03, 3];
 const STEP = 1.25;
+const FIT_MARGIN = 0.97;
 const DRAG_PIXELS = 4;
 
 export class Viewport {
@@ -37,12 +38,10 @@ export class Viewport {
     this.frame.scrollTo(left, top);
   }
 
-  /** In steps, since the figures wrap anew at each size. */
   fit() {
-    const { frame } = this;
-    const overflows = () => frame.scrollWidth > frame.clientWidth || frame.scrollHeight > frame.clientHeight;
-    this.zoom(1);
-    while (overflows() && this.#scale > LEAST) this.zoom(this.#scale / 1.1);
+    const { clientWidth, clientHeight, scrollWidth, scrollHeight } = this.frame;
+    const share = Math.min(clientWidth / scrollWidth, clientHeight / scrollHeight);
+    if (share < 1) this.zoom(this.#scale * share * FIT_MARGIN);
   }
 
   centre(element) {
