@@ -25,6 +25,7 @@ Values = Sequence[object] | Mapping[str, object]
 RETRY_SECONDS = 0.25
 log = logging.getLogger("dsh")
 
+_GRACE_SECONDS = 1
 _DEFAULTS = {
     "fallback_application_name": "dsh",
     "keepalives_idle": "10",
@@ -42,7 +43,7 @@ _PASSING = ("08", "57P", "53300", "40001", "40P01", "25006")
 
 def options_of(url: str) -> dict[str, str]:
     """libpq's options in *url*. Its own complaints are not passed on, because they quote the password."""
-    advice = "Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with any @ / ? or % in the password percent-encoded"
+    advice = "Write a postgresql:// URL, with any @ / ? or % in its password percent-encoded"
     try:
         options = {key: str(value) for key, value in conninfo_to_dict(url).items()}
     except (psycopg.Error, UnicodeError):
@@ -66,6 +67,7 @@ class Connections:
         self.name = f"PostgreSQL at {place}" if place else "PostgreSQL"
         self._slots = asyncio.Semaphore(most)
         self._idle: list[Connection] = []
+        self._under_way: set[asyncio.Task[Rows]] = set()
         self._closed = False
         self._said_down = False
 
@@ -82,7 +84,7 @@ class Connections:
     async def run(self, statement: str, values: Values = ()) -> Rows:
         reason, began = "it does not answer", time.monotonic()
         try:
-            with anyio.fail_after(self.patience):  # psycopg outwaits asyncio's own timeout if the server is frozen
+            with anyio.fail_after(self.patience):
                 while True:
                     try:
                         return await self._attempt(statement, values)
@@ -101,24 +103,47 @@ class Connections:
 
     async def close(self) -> None:
         self._closed = True
+        await asyncio.gather(*self._under_way, return_exceptions=True)
         await self._drop_idle()
 
     async def _attempt(self, statement: str, values: Values) -> Rows:
-        async with self._slots:
+        """A statement whose caller is cancelled gets a moment to finish, since stopping it costs the connection."""
+        await self._slots.acquire()
+        scope = anyio.CancelScope()
+        task = asyncio.create_task(self._execute(statement, values, scope))
+        self._under_way.add(task)
+        task.add_done_callback(self._free_slot)
+        try:
+            rows = await asyncio.shield(task)
+        except asyncio.CancelledError:
+            scope.deadline = anyio.current_time() + _GRACE_SECONDS
+            raise
+        if self._said_down:
+            self._said_down = False
+            log.warning("%s is back.", self.name)
+        return rows
+
+    async def _execute(self, statement: str, values: Values, scope: anyio.CancelScope) -> Rows:
+        rows: Rows = []
+        with scope:  # after `Task.cancel`, psycopg would go on waiting for a server that is frozen
             connection = self._idle.pop() if self._idle else await self.connect()
             try:
                 cursor = await connection.execute(statement, values or None)
-                rows = await cursor.fetchall() if cursor.rownumber is not None else []
+                if cursor.rownumber is not None:
+                    rows = await cursor.fetchall()
             except BaseException:
                 await connection.close()
                 raise
             self._idle.append(connection)
         if self._closed:
             await self._drop_idle()
-        if self._said_down:
-            self._said_down = False
-            log.warning("%s is back.", self.name)
         return rows
+
+    def _free_slot(self, task: asyncio.Task[Rows]) -> None:
+        self._under_way.remove(task)
+        self._slots.release()
+        if not task.cancelled():
+            task.exception()  # so that asyncio does not report it if the caller has left
 
     async def _drop_idle(self) -> None:
         while self._idle:

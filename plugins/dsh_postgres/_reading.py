@@ -15,6 +15,8 @@ from ._listener import Listener
 from ._schema import unescaped
 
 _PARSE_IN_A_THREAD = 2000
+_READ_GAP = 0.01
+"""The fewest seconds between a follower's reads, so that a busy writer's commits are read several at a time."""
 # One statement is one snapshot, in which an answer's event and its draft are never both there.
 # Rows with a `piece` are of the draft, and come before the event whose `seq` they have.
 _ROWS = """
@@ -71,6 +73,7 @@ async def follow(
     last_piece, holder_died = 0, False
     async with listener.listen(f"session/{number}") as hints:
         while news := await connections.run(_NEWS, {"number": number, "after": after, "piece": last_piece}):
+            next_read = anyio.current_time() + _READ_GAP
             *rows, (_, _, state, _) = news
             for seq, piece, kind, text in rows:
                 if piece:
@@ -85,6 +88,7 @@ async def follow(
             # This costs more, so it is asked only of a silent holder. One more read then gets its last events.
             holder_died = not (forever or rows or await connections.run(_IS_HELD, [number]))
             if not holder_died:
+                await anyio.sleep_until(next_read)
                 await hints.wait()
 
 

@@ -81,6 +81,8 @@ class Writer(OpenLog):
         self._next: asyncio.Event | None = None
         """Set once the batch that is due has been stored, or has failed."""
         self._sender: asyncio.Task[None] | None = None
+        self._flushes = 0
+        """How many wait in `flush`, and so will hear of a failure."""
 
     def draft(self, kind: str, text: str) -> None:
         if self.reclaim():
@@ -88,7 +90,11 @@ class Writer(OpenLog):
             self._send_soon()
 
     async def flush(self) -> None:
-        await (self._send_now().wait() if self.state == "open" else self.settle())
+        self._flushes += 1
+        try:
+            await (self._send_now().wait() if self.state == "open" else self.settle())
+        finally:
+            self._flushes -= 1
         if self._failure:
             raise type(self._failure)(*self._failure.args)
 
@@ -211,7 +217,8 @@ class Writer(OpenLog):
         """Nothing may follow a batch that is in doubt, so this holder is finished."""
         lost = f"Session {self.id!r} is closed, and keeps everything up to its last flush."
         self._fail(type(error)(f"{error} {lost}"))
-        log.warning("%s", self._failure)
+        if not self._flushes:
+            log.warning("%s", self._failure)
         self._host.spawn(self.claim.release(self._host.connections))
 
     def _superseded(self) -> Superseded:

@@ -35,11 +35,14 @@ async def postgres(ctx: Context, config: Config) -> None:
     from ._store import opened
 
     if not (url := (config.url or os.environ.get(_VARIABLE, "")).strip()):
-        raise SessionError(f"No database is named. Set {_VARIABLE}=postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
+        raise SessionError(f"No database is named. Set {_VARIABLE} to a URL such as postgresql://USER@HOST/DATABASE.")
     options = options_of(url)
     ctx.contribute(SECRETS, ctx.id, _secrets(url, options))
     limits = config.max_connections, config.patience_ms / 1000, config.delay_ms / 1000
-    store = await ctx.keep(("postgres", url, limits), lambda: opened(options, *limits))
+    try:
+        store = await ctx.keep(("postgres", url, limits), lambda: opened(options, *limits))
+    except SessionError as error:
+        raise error.with_traceback(None) from None  # its text says it all, and the report would list every frame
     ctx.provide(SESSIONS, store)
     ctx.provide(POSTGRES, store)
 

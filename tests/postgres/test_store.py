@@ -190,6 +190,15 @@ async def test_connections_are_bounded_by_the_process_and_not_by_its_sessions(po
     assert (len(counts), max(counts)) == (40, 3)
 
 
+async def test_a_cancelled_caller_costs_no_connection(postgres_url, caplog):
+    async with postgres_store(maxConnections=2) as store:
+        before = await store.run("SELECT pg_backend_pid()")
+        with anyio.move_on_after(0.005):
+            await store.run("SELECT pg_sleep(0.05)")
+        assert await store.run("SELECT pg_backend_pid()") == before
+    assert not caplog.text
+
+
 async def test_a_search_takes_its_text_literally(store, tmp_path):
     for id, prompt in enumerate(["100% done", "snake_case", "C:\\new", "a\x00b", "日本語のテキスト", "plain"]):
         with closing(await store.open(str(id), tmp_path)) as session:
