@@ -47,5 +47,6 @@ def test_a_call_that_was_stopped_is_reported_and_not_run_again(tmp_path, stop):
     a, b = model.requests[1].results
     assert "a-done" in a
     assert ("may have partly run" if stop == signal.SIGKILL else "Its output so far") in b
-    assert [message["role"] for message in model.requests[1].messages[-3:]] == ["tool", "tool", "user"]
+    # A local server's chat template may want the assistant to speak between a result and the user.
+    assert [message["role"] for message in model.requests[1].messages[-4:]] == ["tool", "tool", "assistant", "user"]
     assert (project / "ran").read_text() == "b\n"
