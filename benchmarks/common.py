@@ -32,6 +32,7 @@ PYPI = {
         "langchain-openai==1.8.11",
         "psycopg[binary]",
     ),
+    "pydantic-ai": (">=3.11", "pydantic-ai-slim[openai]==2.82.0"),
     "dsh-real": (">=3.11", "deepseek-harness-sdk==0.2.1rc2"),
 }
 
