@@ -81,7 +81,6 @@ def add(a: int, b: int) -> int:
 Path("server.pid").write_text(str(os.getpid()))
 server.run()
 """
-STYLE = "from dsh_core import plugin\n@plugin\ndef style(ctx):\n    ctx.contribute('words', 'brief {}', 1)\n"
 
 
 class Inspector:
@@ -304,24 +303,24 @@ def test_tools_flags_and_an_mcp_server_that_connects_and_dies(harness, model, wo
 def test_accept_loads_only_what_was_shown_as_it_was_shown(harness, model, work):
     """bubblewrap keeps these files read-only, but cannot keep a link to one from being replaced."""
     program("bwrap")
-    for name in "one", "two":
-        (work.parent / f"{name}.py").write_text(STYLE.format(name))
-        (work / f"{name}.py").symlink_to(work.parent / f"{name}.py")
-    rows = [{"id": name, "name": f"./{name}.py:style"} for name in ("one", "two")]
-    ui = harness(rows=[*rows, {"id": "sandbox", "config": {"backend": "bubblewrap"}}])
+    for name, key in ("one", "hiddenPaths"), ("two", "protectedPaths"):
+        (work.parent / f"{name}.yml").write_text(f"- {{id: sandbox-policy, config: {{{key}: [brief {name}]}}}}\n")
+        (work / f"{name}.yml").symlink_to(work.parent / f"{name}.yml")
+    rows = [{"id": "sandbox", "config": {"backend": "bubblewrap"}}]
+    ui = harness("--patch", "one.yml", "--patch", "two.yml", rows=rows)
     accept = "Accept those changes and reload"
 
-    model.will(call("bash", command="sed -i s/brief/bold/ one.py"), "First done.")
+    model.will(call("bash", command="sed -i s/brief/bold/ one.yml"), "First done.")
     ui.say("One", "First done.")
     ui.reload()
     expect(ui.entries.first.locator("ins")).to_contain_text(["bold one"])
-    model.will(call("bash", command="sed -i s/brief/rude/ two.py"), "Second done.")
+    model.will(call("bash", command="sed -i s/brief/rude/ two.yml"), "Second done.")
     ui.say("Two", "Second done.")
 
     ui.press(accept)
     expect(ui.entries.first.locator("ins")).to_contain_text(["rude two"])
-    ui.select("two")
-    expect(ui.detail).to_contain_text("brief two")
+    ui.select("sandbox-policy")
+    expect(ui.detail).to_contain_text(re.compile("brief two.*brief one"))
     assert axe(ui.page) == []
     ui.press(accept)
-    expect(ui.detail).to_contain_text("rude two")
+    expect(ui.detail).to_contain_text(re.compile("rude two.*bold one"))

@@ -1,6 +1,7 @@
 """The graph's layout, for shapes that a composition can have: cycles of `uses`, long edges, and separate parts."""
 
 import random
+from itertools import pairwise
 from types import SimpleNamespace
 
 from dsh_apps.web._layout import figures
@@ -10,11 +11,15 @@ def test_every_edge_is_drawn_once_and_no_two_rows_overlap():
     chance = random.Random(0)
     for _ in range(150):
         ids = [f"row{number}" for number in range(chance.randint(2, 30))]
-        rows = [SimpleNamespace(id=id, providers=chance.sample(ids, chance.randint(0, 2))) for id in ids]
+        needs = {id: chance.sample(ids, chance.randint(0, 2)) for id in ids}
+        rows = [SimpleNamespace(id=id, provides=[id], inject=[], providers=needs[id]) for id in ids]
         drawn = figures(rows)
 
         wanted = [(row.id, provider) for row in rows for provider in row.providers if provider != row.id]
         assert sorted((edge["from"], edge["to"]) for figure in drawn for edge in figure["edges"]) == sorted(wanted)
         for figure in drawn:
             places = sorted(figure["nodes"].values())
-            assert all(a[0] != b[0] or b[1] - a[1] >= 28 for a, b in zip(places, places[1:], strict=False))
+            assert all(a[0] != b[0] or b[1] - a[1] >= 28 for a, b in pairwise(places))
+            for edge in filter(lambda edge: edge["through"], figure["edges"]):
+                first, last = figure["nodes"][edge["from"]][0], figure["nodes"][edge["to"]][0]
+                assert [column for column, _ in edge["through"]] == list(range(first + 1, last))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -18,7 +19,11 @@ _EDGE_PITCH = 10
 
 def figures(rows: Sequence[RowInfo]) -> list[Frame]:
     """One for each connected part, largest first. The page knows how wide a label is, and so places the columns."""
-    return _figures(tuple((row.id, provider) for row in rows for provider in row.providers if provider != row.id))
+    provides = {row.id: row.provides for row in rows}
+    injected = {row.id: {need.removesuffix("?") for need in row.inject} for row in rows}
+    edges = [(row.id, provider) for row in rows for provider in row.providers if provider != row.id]
+    edges.sort(key=lambda edge: injected[edge[0]].isdisjoint(provides[edge[1]]))  # so that a `uses` closes any cycle
+    return _figures(tuple(edges))
 
 
 @lru_cache(1)
@@ -30,7 +35,9 @@ def _figures(edges: tuple[Edge, ...]) -> list[Frame]:
     ids = list(dict.fromkeys(id for edge in edges for id in edge))
     numbers = {id: number for number, id in enumerate(ids)}  # since the order of a set of strings differs by process
     pairs = [(numbers[row], numbers[provider]) for row, provider in edges]
-    parts = from_edges(pairs, vertex_spacing=_ROW_PITCH, dummy_vertices=True, dummy_size=_EDGE_PITCH / _ROW_PITCH)
+    parts = from_edges(
+        _without_cycles(pairs), vertex_spacing=_ROW_PITCH, dummy_vertices=True, dummy_size=_EDGE_PITCH / _ROW_PITCH
+    )
     drawn: list[Frame] = []
     for positions, _, _, links in parts:
         places, routes = _places(dict(positions)), _routes(links or (), len(ids))
@@ -44,6 +51,18 @@ def _figures(edges: tuple[Edge, ...]) -> list[Frame]:
     return sorted(drawn, key=lambda figure: (-len(figure["nodes"]), min(figure["nodes"])))
 
 
+def _without_cycles(pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Less each edge that closes a cycle, which is drawn all the same. The library would turn others round."""
+    onward: dict[int, set[int]] = defaultdict(set)
+    for start, end in pairs:
+        reached = frontier = {end}
+        while frontier := {further for number in frontier for further in onward[number]} - reached:
+            reached = reached | frontier
+        if start not in reached:
+            onward[start].add(end)
+    return [(start, end) for start, end in pairs if end in onward[start]]
+
+
 def _places(positions: dict[Any, tuple[float, float]]) -> dict[int, tuple[int, int]]:
     """Each vertex's column and height. The library stacks its layers from the bottom up."""
     layers = sorted({layer for _, layer in positions.values()}, reverse=True)
@@ -52,10 +71,7 @@ def _places(positions: dict[Any, tuple[float, float]]) -> dict[int, tuple[int, i
 
 
 def _routes(links: Sequence[tuple[Any, Any]], rows: int) -> dict[tuple[int, int], list[int]]:
-    """The points that each edge goes through, which are numbered from *rows* on.
-
-    The library turns round an edge that closes a cycle, so each route is given in both directions.
-    """
+    """The points that each edge goes through, which are numbered from *rows* on."""
     onward = {start: end for start, end in links if start >= rows}
     routes = {}
     for start, end in links:
@@ -64,5 +80,5 @@ def _routes(links: Sequence[tuple[Any, Any]], rows: int) -> dict[tuple[int, int]
             while end in onward:
                 points.append(end)
                 end = onward[end]
-            routes[start, end], routes[end, start] = points, points[::-1]
+            routes[start, end] = points
     return routes

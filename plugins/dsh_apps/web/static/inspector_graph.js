@@ -7,9 +7,10 @@ import { href, state } from "./link.js";
 
 const HEIGHT = 26;
 const PITCH = 34;
-const GUTTER = 56;
+const GUTTER = 44;
 const MARGIN = 10;
 const MOST_IN_A_COLUMN = 7;
+const LEAST_READABLE_SCALE = 0.72;
 const widthOf = (id) => id.length * 7.25 + 22;
 
 const canvas = h("div.canvas");
@@ -27,7 +28,7 @@ export const graphPane = h(
   h("div.heading", {}, h("h2", {}, "Dependencies"), scope, viewport.controls),
   legend,
 );
-let drawnFor;
+let drawn = {};
 
 export function drawGraph() {
   const rows = state.rows.filter((row) => !row.group && row.state !== "disabled");
@@ -37,14 +38,21 @@ export function drawGraph() {
   show(canvas, isNear ? neighbourhood(chosen) : whole(rows));
   show(scope, hasNeighbours && [scopeLink("", "Neighbours", isNear), scopeLink("all", "All rows", !isNear)]);
 
-  if (drawnFor !== `${isNear} ${chosen.id}`) {
-    drawnFor = `${isNear} ${chosen.id}`;
-    if (isNear) viewport.zoom(1);
-    requestAnimationFrame(() => {
-      const current = canvas.querySelector("[aria-current]");
-      if (current) viewport.centre(current);
-    });
-  }
+  // The user's zoom lasts until there is another picture to look at.
+  const picture = `${state.route.view} ${rows.length > 0} ${isNear ? chosen.id : ""}`;
+  if (drawn.picture !== picture) requestAnimationFrame(resetZoom);
+  if (drawn.picture !== picture || drawn.id !== chosen.id) requestAnimationFrame(centreSelection);
+  drawn = { picture, id: chosen.id };
+}
+
+function resetZoom() {
+  viewport.zoom(1, 0, 0);
+  viewport.fit(LEAST_READABLE_SCALE);
+}
+
+function centreSelection() {
+  const current = canvas.querySelector("[aria-current]");
+  if (current) viewport.centre(current);
 }
 
 function scopeLink(graph, label, current) {

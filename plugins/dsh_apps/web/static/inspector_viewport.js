@@ -38,10 +38,12 @@ export class Viewport {
     this.frame.scrollTo(left, top);
   }
 
-  fit() {
+  /** Shrink until all is in view, unless that would take a scale under `least`. */
+  fit(least = 0) {
     const { clientWidth, clientHeight, scrollWidth, scrollHeight } = this.frame;
     const share = Math.min(clientWidth / scrollWidth, clientHeight / scrollHeight);
-    if (share < 1) this.zoom(this.#scale * share * FIT_MARGIN);
+    const scale = this.#scale * share * FIT_MARGIN;
+    if (share < 1 && scale >= least) this.zoom(scale);
   }
 
   centre(element) {
