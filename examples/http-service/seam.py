@@ -1,4 +1,4 @@
-"""What the server and its routes agree on. A seam is never reloaded."""
+"""What the server and its routes agree on. An edit to a seam is taken by a new process."""
 
 from collections.abc import Awaitable, Callable
 

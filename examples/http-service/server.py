@@ -3,6 +3,7 @@
 import sys
 from contextlib import asynccontextmanager
 
+import anyio
 from aiohttp import web
 from pydantic import BaseModel
 
@@ -46,10 +47,14 @@ async def server(ctx, config):
     runner = await ctx.keep("connections", lambda: connections(tree))
     print(f"listening on http://{config.host}:{sock.getsockname()[1]}", file=sys.stderr)
 
+    def is_last():
+        """Retired with nothing to replace it, so the process is about to end."""
+        return ctx.retired and tree.lease().get(HANDLER) is handle
+
     async def handle(gen, request):
         response = await dispatch(gen, request)
-        if ctx.retired and tree.lease().get(HANDLER) is handle:
-            response.force_close()  # nothing has replaced this instance, so the process is about to end
+        if is_last():
+            response.force_close()
         return response
 
     async def accept():
@@ -57,6 +62,12 @@ async def server(ctx, config):
         site = web.SockSite(runner, sock)
         await site.start()
         ctx.effect(site.stop)
+        with ctx.hold("its open connections"):
+            await ctx.retired.wait()
+            # Closing a connection that a client is about to reuse would fail its request.
+            with anyio.move_on_after(1):
+                while is_last() and runner.server.connections:
+                    await anyio.sleep(0.02)
 
     ctx.provide(HANDLER, handle)
     ctx.spawn(accept)

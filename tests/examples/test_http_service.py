@@ -1,6 +1,9 @@
 import os
 import re
 import shutil
+import time
+from contextlib import closing
+from http.client import HTTPConnection
 
 import aiohttp
 import anyio
@@ -45,3 +48,24 @@ async def test_it_reloads_under_load_without_dropping_a_request_or_a_connection(
     assert all(len(set(re.findall(r"\d+", answer))) == 1 for answer in answers)
     assert "Howdy: began on version 5, ended on version 5\n" in answers
     assert len(sockets) == 20
+
+
+def test_a_successor_sees_off_a_client_that_keeps_its_connection(tmp_path):
+    app = shutil.copytree(ROOT / "examples/http-service", tmp_path / "app")
+
+    def ask():
+        client.request("GET", "/")
+        with client.getresponse() as response:
+            assert b"Hello" in response.read()
+            return response.will_close
+
+    with serving([DSH, "--profile", app / "app.yml", "--watch"], env={**os.environ, "PORT": "0"}) as until:
+        address = until("listening on").split("//")[-1].strip()
+        with closing(HTTPConnection(address, timeout=60)) as client:
+            until("generation 1")
+            ask()
+            (app / "seam.py").write_text((app / "seam.py").read_text() + "EDITED = True\n")
+            while not ask():
+                time.sleep(0.2)  # so that the connection is idle when the successor takes over
+            until("has taken over")
+            assert not ask()
