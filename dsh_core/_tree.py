@@ -281,6 +281,7 @@ class Tree:
             watch_also=self._loader.watch_also,
             report=self._reporter.report,
             listening=self._sockets.listening.copy,
+            timer_calls_ended=self._timers.calls_ended,
             leave_exclusive=leave_exclusive,
             enter_exclusive=enter_exclusive,
             retire=retire_tree,

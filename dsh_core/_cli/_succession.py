@@ -229,6 +229,8 @@ class Succession(Host):
             texts = {str(path): text for path, text in self.texts.items()}
             await link.send(sockets=list(sockets), texts=texts, began=monotonic())
             answer = await link.receive()
+            if answer.get("step") == "ready":  # a slow call holds up the handover, and the app should run meanwhile
+                await self.control.timer_calls_ended()
         except BaseException:
             link.close()
             raise

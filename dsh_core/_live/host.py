@@ -20,6 +20,7 @@ class Control(NamedTuple):
     """Takes a kind, a message, and any other field of `Report` by keyword."""
     listening: Callable[[], dict[str, socket]]
     """What a successor's `Host.sockets` should hold."""
+    timer_calls_ended: Callable[[], Awaitable[None]]
     leave_exclusive: Callable[[], Awaitable[None]]
     """Let the timers' calls under way end, hold back the next, and leave every exclusive section."""
     enter_exclusive: Callable[[], Awaitable[None]]

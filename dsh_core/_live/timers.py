@@ -57,6 +57,10 @@ class Timers:
         """Let the calls under way end, and start no more until `resume`."""
         if self._resumed is None:
             self._resumed = Flag()
+        await self.calls_ended()
+
+    async def calls_ended(self) -> None:
+        """Wait for the calls that are under way now."""
         for ended in [timer.call_ended for timers in self._by_row.values() for timer in timers]:
             if ended is not None:
                 await ended.wait()

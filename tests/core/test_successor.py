@@ -259,6 +259,33 @@ def test_an_app_carries_its_state_over_and_its_exit_code_is_the_commands():
         assert dsh.process.wait() == 7
 
 
+def test_the_app_runs_on_while_a_slow_timer_holds_up_the_handover():
+    slow = """
+        import os, anyio
+        from dsh_core import plugin
+        from . import seam
+
+        @plugin
+        def slow(ctx):
+            async def work():
+                while not os.path.exists("done"):
+                    await anyio.sleep(0.02)
+
+            ctx.every(0.01, work)
+            print(f"set up {seam.WORD}", flush=True)
+    """
+    write(Path(), {"kit/slow.py": slow, "slow.yml": "- {id: slow, name: 'kit.slow:slow'}\n"})
+    with watching("--patch", "counter.yml", "--patch", "slow.yml", "count") as dsh:
+        save("two")
+        dsh.until("set up two")
+        for count in range(1, 6):
+            time.sleep(0.1)  # the successor says that it is ready to nobody but its predecessor
+            print(file=dsh.process.stdin, flush=True)
+            dsh.until(f"count one {count}")
+        Path("done").touch()
+        dsh.until("running two from 5")
+
+
 def test_undoing_the_edit_dismisses_a_successor_that_waits_for_the_app():
     with watching("--patch", "busy.yml") as dsh:
         before = dsh.ask()
