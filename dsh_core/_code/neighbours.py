@@ -128,7 +128,8 @@ def _follow(unit: Unit, name: str, seen: set[tuple[Unit, str]]) -> _Place | None
     if head in unit.outline.bindings:
         return _follow_import(unit, joined(unit.outline.bindings[head], rest), seen)
     places = (_follow_import(unit, joined(module, name), seen) for module in unit.outline.stars)
-    return next(filter(None, places), None)
+    # A library's `*` may or may not have the name, while a neighbour's is known to.
+    return min(filter(None, places), key=lambda place: place.unit is None, default=None)
 
 
 def _follow_import(importer: Unit, name: str, seen: set[tuple[Unit, str]]) -> _Place | None:

@@ -43,6 +43,15 @@ REGISTERING = {
     "alias": ("found = []\nnames = found.copy", "mine = shared.found\nmine.append('NAME')"),
     "item": ("found = {}\nnames = found.keys", "from shared import found\nfound['NAME'] = 1"),
     "star": ("found = set()\nnames = found.copy", "from shared import *\nfound.add('NAME')"),
+    "star, beside a library's": (
+        "found = set()\nnames = found.copy",
+        "from json import *\nfrom shared import *\nfrom math import *\nfound.add('NAME')",
+    ),
+    "virtual subclass": (
+        "import abc\nclass Base(abc.ABC): ...\nkinds = {k: type(k, (), {}) for k in ('one', 'two', 'bad')}\n"
+        "def names(): return [k for k in kinds if issubclass(kinds[k], Base)]",
+        "shared.Base.register(dict(shared.kinds)['NAME'])",
+    ),
     "argument": ("found = []\nnames = found.copy", "import bisect\nbisect.insort(shared.found, 'NAME')"),
     "global": (
         "found = ()\ndef add(k):\n    global found\n    found += (k,)\ndef names(): return found",
