@@ -25,6 +25,9 @@ class Child:
     returns at once. One mounted later is a transaction of its own.
     """
 
+    id: str
+    """Its id in `Tree.rows()`."""
+
     def __init__(self, owner: Instance, row: Row, graph: Graph[Instance], transactor: Transactor, drain: Drain) -> None:
         self.id = id = row.id
         self._graph = graph

@@ -67,6 +67,9 @@ class Cause:
 class CompositionError(Exception):
     """A composition, or a change to one, cannot run. The tree is as it was."""
 
+    problems: tuple[Problem, ...]
+    """Every reason for the refusal."""
+
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = tuple(problems)
         super().__init__("\n".join(map(str, self.problems)))

@@ -13,11 +13,14 @@ from .flag import Flag
 class Handover:
     """One run of a `resumable` app: the state that it starts from, and the way to end it for the next."""
 
+    state: Any
+    """What the run before gave, or `None` in the first run."""
+    wanted: Flag
+    """Set once a successor is waiting. The app may take as long as it needs to reach a good moment."""
+
     def __init__(self, state: Any = None) -> None:
         self.state = state
-        """What the previous run gave, or `None` in the first."""
         self.wanted = Flag()
-        """Set once a successor is waiting. The app may take as long as it needs to reach a good moment."""
         self._given: str | None = None
 
     def give(self, state: Any) -> None:

@@ -32,21 +32,30 @@ class Policy(Settings):
     headroom_tokens: int = Field(0, ge=0, description="Or when only this much is left; at most half the window.")
     retain_ratio: float = Field(0.16, ge=0, lt=1, description="The newest share of the window stays word for word.")
     retain_tokens: int | None = Field(None, ge=0)
+    """The same as a count, in place of `retainRatio`. Either keeps at most half the room under the threshold."""
     max_tokens: int = Field(8192, ge=1, description="The longest summary; at most an eighth of the window.")
     summarization_provider: str | None = None
+    """The provider that writes the summary; by default the agent's."""
     summarization_model: str | None = None
+    """The model that writes it; by default the agent's."""
     compaction_retries: int = Field(1, ge=0)
+    """Further tries at a summary that failed."""
     max_overflow_retries: int = Field(1, ge=0)
+    """Compactions in a row for a request that the provider refuses as too long."""
 
 
 class ModelPolicy(Policy):
     provider: str
+    """The provider of the model that this applies to."""
     model: str
+    """That model's id."""
 
 
 class Config(Policy):
     auto: bool = True
+    """With `false`, history is compacted only when asked."""
     model_policies: tuple[ModelPolicy, ...] = ()
+    """Other settings for particular models."""
 
 
 class Summaries:

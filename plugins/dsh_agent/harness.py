@@ -83,6 +83,9 @@ class Approver:
 class TurnStream(Generic[T]):
     """The events of one turn. Iterate over it, then read `result`."""
 
+    agent: Agent
+    """The agent whose turn this is."""
+
     def __init__(self, agent: Agent, events: ObjectReceiveStream[AgentEvent]) -> None:
         self.agent = agent
         self._events = events
@@ -100,6 +103,9 @@ class TurnStream(Generic[T]):
 
 class Harness:
     """A running composition and its pool of agents. Make one with `async with Harness.open(...)`."""
+
+    tree: Tree
+    """The running tree, for reloading or editing rows."""
 
     def __init__(self, tree: Tree) -> None:
         self.tree = tree

@@ -30,6 +30,7 @@ ENDINGS: dict[FinishReason, Ending] = {
 
 class Config(Settings):
     max_parallel_tool_calls: int = Field(10, ge=1)
+    """How many calls run at once."""
     max_steps: int | None = Field(None, ge=1, description="Model requests in one turn, its subagents' included.")
     max_turn_tokens: int | None = Field(None, ge=1, description="Tokens sent and received in one turn.")
     max_turn_cost: float | None = Field(None, gt=0, description="US dollars in one turn.")

@@ -61,7 +61,9 @@ _FINISHES = {"tool-calls": "tool_call", "max-tokens": "length", "content-filter"
 class Config(Settings):
     endpoint: HttpUrl | None = Field(None, description="The whole OTLP/HTTP URL, which ends in /v1/traces.")
     headers: dict[str, SecretStr] = Field(default_factory=dict)
+    """Sent with each export."""
     service_name: str = Field(default_factory=lambda: os.environ.get("OTEL_SERVICE_NAME") or "dsh")
+    """The resource's `service.name`; by default `$OTEL_SERVICE_NAME`, or else `dsh`."""
     timeout_ms: float = Field(3000, gt=0, description="For one export, with its retries.")
     capture_content: bool = Field(False, description="Also export prompts, answers, tool arguments and results.")
 

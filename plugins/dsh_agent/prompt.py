@@ -31,6 +31,7 @@ class Config(Settings):
     persona_prefix: str = Field("", description="Opens the prompt. {{model}} and {{cwd}} are filled in.")
     persona_suffix: str = Field("", description="Closes the prompt.")
     include_harness_identity: bool = True
+    """Say that the agent is dsh."""
     include_runtime_context: bool = Field(True, description="Give the working folder, the platform and the date.")
     tool_order: list[str] = Field([], description="Tools to list first; the rest follow in row order.")
 

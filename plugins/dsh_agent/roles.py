@@ -21,11 +21,15 @@ class Config(Settings):
     system: str = Field("", description="Takes the place of dsh's identity in the system prompt.")
     model: str | None = Field(None, description="PROVIDER/MODEL, unless the user names one.")
     reasoning_effort: Effort | None = None
+    """How hard its model thinks."""
     tools: list[str] | None = Field(None, description="The only tools that it gets.")
     sandbox: Mode | None = Field(None, description="The loosest mode that it gets.")
     max_steps: int | None = Field(None, ge=1)
+    """Model requests in one turn. Like the next two, it can only lower the composition's limit."""
     max_turn_tokens: int | None = Field(None, ge=1)
+    """Tokens sent and received in one turn."""
     max_turn_cost: float | None = Field(None, gt=0)
+    """US dollars in one turn."""
     output_schema: dict[str, Any] | None = Field(None, description="A JSON Schema that its answers must fit.")
     default: bool = Field(False, description="Whether the main agent has this role when none is named.")
 

@@ -23,10 +23,12 @@ DEFAULT_NAME = "subagent"
 
 class Config(Settings):
     tool_name: str = DEFAULT_NAME
+    """The tool's name. Mount the plugin again under another name for another kind of subagent."""
     description: str = (
         "Hand a self-contained task to a fresh agent and get its report. It sees nothing of this conversation. "
         "Several can run at once."
     )
+    """What the model is told about the tool."""
     persona: str = Field("", description="Put before each task.")
     model: str | None = Field(None, description="PROVIDER/MODEL; by default the parent's.")
     tools: list[str] | None = Field(None, description="The only tools it gets, of those that its parent has.")

@@ -59,6 +59,9 @@ class SyncTurnStream:
 class SyncHarness:
     """A `Harness` on a `SyncTree`. Any thread may call it, and their turns run together."""
 
+    tree: SyncTree
+    """The running tree, for reloading or editing rows."""
+
     def __init__(self, tree: SyncTree) -> None:
         self.tree = tree
         self._harness = Harness(cast(Tree, tree))  # it only takes leases

@@ -32,3 +32,4 @@ def _check_panel(panel: object) -> None:
 
 
 PANELS = Point[Panel]("apps/panels", check=_check_panel)
+"""The panels that plugins add to the web page."""

@@ -32,12 +32,15 @@ class Settings(BaseModel):
 class Config(Settings):
     address: str = Field("", description="HOST:PORT of Temporal's front end.")
     namespace: str = "default"
+    """Temporal's namespace. Give each database its own."""
     task_queue: str = Field("dsh", min_length=1, description="The workers of one queue see the same folders.")
     api_key: SecretStr | None = None
+    """For a server that wants one. It is kept from the agent's commands."""
     tls: bool | None = Field(None, description="By default it is on if there is a key or a certificate.")
     ca_file: str | None = Field(None, description="The authority to trust, in place of the system's.")
     cert_file: str | None = Field(None, description="This side's certificate, for mutual TLS.")
     key_file: str | None = None
+    """The private key of `certFile`. It is hidden from the agent's commands."""
     server_name: str | None = Field(None, description="The name in the server's certificate, if not the host.")
     timeout_ms: int = Field(10_000, ge=1, description="How long one call to Temporal may take.")
 

@@ -21,6 +21,8 @@ class Superseded(SessionError):
 
 
 class Hints(Protocol):
+    """Word from other processes that there may be something new to read."""
+
     async def wait(self) -> None:
         """Return when the tables are worth reading again. A hint that came since the last call counts.
 
@@ -29,6 +31,8 @@ class Hints(Protocol):
 
 
 class Postgres(Protocol):
+    """Runs a plugin's own statements and migrations."""
+
     async def run(self, statement: str, values: Sequence[object] | Mapping[str, object] = ()) -> list[tuple[Any, ...]]:
         """Run and commit one statement, with psycopg's placeholders, and return its rows.
 
@@ -59,3 +63,4 @@ class Postgres(Protocol):
 
 
 POSTGRES = Service[Postgres]("postgres")
+"""The database of the row `session-persistence-postgres`, on the store's own connections."""

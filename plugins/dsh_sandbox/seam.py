@@ -15,6 +15,7 @@ __all__ = [
     "APPROVE_RELOAD",
     "GUARDED",
     "HELD_CHANGES",
+    "MODES",
     "POLICY",
     "SANDBOX",
     "TERMINALS",
@@ -27,6 +28,7 @@ __all__ = [
     "SandboxError",
     "Terminal",
     "Terminals",
+    "within",
 ]
 
 Mode = Literal["read-only", "workspace-write", "danger-full-access"]

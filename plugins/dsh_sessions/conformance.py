@@ -74,6 +74,8 @@ def _needs(store: Store, method: str) -> Sessions:
 
 @pytest.mark.anyio
 class StoreConformance:
+    """The tests that a store must pass. Subclass it, and give it a fixture named `store`."""
+
     @pytest.fixture
     def anyio_backend(self) -> str:
         return "asyncio"

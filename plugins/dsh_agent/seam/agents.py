@@ -29,6 +29,7 @@ class Progress:
 
 
 Prompt = str | Sequence[Block] | Message
+"""What a user says: text, a list of blocks, or a whole message."""
 AgentEvent = LogEvent | Chunk | Progress
 """Each event as it is logged, each chunk of an answer as it streams, and the progress of running calls."""
 Ending = Literal["completed", "aborted", "error", "max-tokens", "blocked", "waiting", "paused"]
@@ -52,6 +53,8 @@ def as_message(prompt: Prompt) -> Message:
 
 @dataclass(frozen=True, slots=True)
 class TurnResult(Generic[Output]):
+    """How a turn ended, with its answer and what it cost."""
+
     text: str
     """The last text that the model wrote in this turn, whole or not."""
     reason: Ending
@@ -180,6 +183,8 @@ class Runner(Agent, Protocol):
 
 
 class Agents(Protocol):
+    """Keeps one live agent for each session."""
+
     def open(
         self, id: str | None = None, options: Options | None = None, *, create: bool = True
     ) -> AbstractAsyncContextManager[Agent]:
@@ -206,4 +211,6 @@ class Runners(Agents, Protocol):
 
 
 AGENTS = Service[Agents]("agents")
+"""The service of the row `agent-pool`."""
 RUNNERS = Service[Runners]("runners")
+"""The row `agent-pool` again, for code that drives sessions from their logs."""

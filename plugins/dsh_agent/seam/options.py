@@ -36,14 +36,19 @@ class Options:
     """What one agent does differently from the composition's defaults."""
 
     cwd: Path = field(default_factory=Path.cwd)
+    """Where tools work; by default the current folder. A session belongs to one folder."""
     model: str | None = None
     """`PROVIDER/MODEL`."""
     reasoning_effort: Effort | None = None
     max_tokens: int | None = None
     sandbox: Mode | None = None
+    """The sandbox mode; by default the composition's."""
     ceiling: Mode | None = None
+    """The loosest mode that it may have or ask for."""
     tools: Collection[str] | None = None
+    """The names of the composition's tools that it may call; by default all."""
     answerer: Answerer | None = None
+    """Who answers approvals and questions. With none, whatever needs approval is denied."""
     plan: bool = False
     """Read-only until the user approves a plan. It is logged, so a resumed session stays in plan mode."""
     parent: str | None = None
@@ -240,3 +245,4 @@ def _is_role(role: object) -> None:
 
 
 ROLES = Point[Role]("agent/roles", check=_is_role)
+"""The roles, by name."""

@@ -75,6 +75,8 @@ class OpenTurn:
 
 @dataclass(slots=True, kw_only=True)
 class AgentState:
+    """What a session's log says is waiting, open and chosen."""
+
     options: Json = field(default_factory=dict)
     """What the user last chose, as `Options.to_json` gives it."""
     plan: bool = False
@@ -104,6 +106,7 @@ class AgentState:
 
 
 AGENT_STATE = Fold(AgentState, rewinds=False)
+"""Folds a session's events into its `AgentState`."""
 
 
 def notify(session: Session, text: str, *, source: str = "notice", wake: bool = False) -> None:

@@ -81,6 +81,8 @@ def hold_agent(caller: Caller) -> AbstractContextManager[None]:
 
 
 class Loop(Protocol):
+    """Runs one step of a turn."""
+
     async def step(self, turn: Turn) -> Ending | None:
         """Ask the model once and answer its calls. `None` asks for another step.
 
@@ -92,6 +94,8 @@ class Loop(Protocol):
 
 
 class Prompter(Protocol):
+    """Puts the system prompt together, and orders the tools."""
+
     def render(self, gen: Generation, caller: Caller, model: str) -> str:
         """The system prompt, with every section contributed to `PROMPT`."""
 
@@ -99,6 +103,8 @@ class Prompter(Protocol):
 
 
 class Compactor(Protocol):
+    """Shortens a history that is about to outgrow the model's window."""
+
     async def compact(self, gen: Generation, turn: Turn, why: Literal["step", "overflow", "asked"]) -> bool:
         """Shorten the history if *why* calls for it, and say whether it is now shorter.
 
@@ -119,9 +125,13 @@ def _is_section(section: object) -> None:
 
 
 LOOP = Service[Loop]("agent-loop")
+"""The service of the row `agent-loop`."""
 PROMPTER = Service[Prompter]("system-prompt")
+"""The service of the row `system-prompt`."""
 COMPACTOR = Service[Compactor]("compaction")
+"""The service of the row `compaction-basic`."""
 PROMPT = Point[Section]("agent/prompt", check=_is_section)
+"""The sections of the system prompt, in row order."""
 CEILINGS = Point[Mode]("agent/ceilings", check=lambda mode: mode in MODES)
 """The tightest of these binds every agent, whatever its options and its log say."""
 STEP_FACTS = Point[Callable[[Generation], Json]]("agent/step-facts", check=callable)

@@ -23,6 +23,7 @@ _STRICT = ConfigDict(strict=True, arbitrary_types_allowed=True)
 
 class Config(BaseModel):
     host: str = Field(default="127.0.0.1", min_length=1)
+    """The address to listen on."""
     port: int = Field(default=0, ge=0, le=65535, description="0 takes any free port.")
     hostnames: list[str] = Field(default=[], description="Other names under which a browser may reach it.")
     listen: bool = Field(default=True, description="`dsh web` turns this off, and listens once it has read its flags.")

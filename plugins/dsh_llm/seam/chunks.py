@@ -14,6 +14,17 @@ FinishReason = Literal["stop", "tool-calls", "max-tokens", "content-filter", "ab
 class LlmError(Exception):
     """A failed call. `code` is for programs, such as `AUTH` or `RATE_LIMIT`; the text is for people."""
 
+    code: str
+    """What kind of failure it is, such as `RATE_LIMIT`. Retry and compaction go by it."""
+    status: int | None
+    """The HTTP status."""
+    request_id: str | None
+    """The provider's id for the request."""
+    retry_after: float | None
+    """The seconds that the provider asked the caller to wait."""
+    retryable: bool | None
+    """If set, whether to try again, whatever the code."""
+
     def __init__(
         self,
         code: str,

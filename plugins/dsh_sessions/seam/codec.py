@@ -38,6 +38,7 @@ def decode(line: bytes) -> Any:
 
 
 def event_of(line: bytes) -> LogEvent:
+    """The event that one line of a log holds."""
     match record := decode(line):
         case {"type": str(type), "seq": int(seq), "time": int(time), "data": dict(data)}:
             match record.get("surfaceOp"):

@@ -30,8 +30,13 @@ class History:
     Whichever events are missing, a result follows its call, and a call of a finished step has a result.
     """
 
+    entries: list[Entry]
+    """Each message, with the `seq` of the event that holds it."""
+    title: str
+    """The session's title so far."""
+
     def __init__(self, events: Iterable[LogEvent] = ()) -> None:
-        self.entries: list[Entry] = []
+        self.entries = []
         self.title = ""
         self.settled = -1
         """The `seq` of the last event that made earlier streamed text obsolete."""

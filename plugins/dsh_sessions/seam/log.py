@@ -36,6 +36,8 @@ class LogEvent:
 
 @dataclass(frozen=True, slots=True)
 class SessionInfo:
+    """What a listing says about a session, without reading its events."""
+
     id: str
     cwd: Path
     created: int
@@ -111,3 +113,4 @@ class Store(Protocol):
 
 
 SESSIONS = Service[Store]("sessions")
+"""The store of sessions."""

@@ -20,6 +20,7 @@ from .sharing import Draft
 
 
 def now() -> int:
+    """The time as logs hold it, in Unix milliseconds."""
     return time.time_ns() // 1_000_000
 
 
