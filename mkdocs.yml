@@ -75,6 +75,7 @@ nav:
           - testing.md
       - The harness:
           - writing-tools.md
+          - extending.md
           - models.md
           - conversation.md
   - Embed:
@@ -108,6 +109,7 @@ nav:
       - reference/rows.md
       - reference/plugins.md
       - reference/commands.md
+      - log-format.md
       - reference/api.md
   - Work on dsh:
       - architecture.md
