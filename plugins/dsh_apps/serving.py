@@ -83,7 +83,7 @@ class Connection(logging.Handler, ABC):
         while not self._peer.at_rest or any(conversation.busy for conversation in self.conversations()):
             await anyio.sleep(HANDOVER_POLL)
         with self._ctx.lease() as gen:
-            if jobs := [job for conversation in self.conversations() for job in running_jobs(gen, conversation)]:
+            if jobs := [id for one in self.conversations() for id in (*running_jobs(gen, one), *one.state.subagents)]:
                 logging.getLogger("dsh").warning("dsh restarts to take a change, which ends %s.", ", ".join(jobs))
         self._peer.handed_over = True
         self._peer.close()

@@ -42,7 +42,8 @@ def net(checkpoints: Iterable[tuple[Changes, Collection[str]]]) -> Net:
         shared.update(unsure)
         for path, change in changes.items():
             earlier = total.get(path)
-            if earlier and earlier.after not in (change.before, change.after):  # a turn and its subagent may see one edit
+            seen_twice = change == earlier  # by a turn, and by a subagent in the background
+            if earlier and earlier.after != change.before and not seen_twice:
                 shared.add(path)
             total[path] = Change((earlier or change).before, change.after)
     return Net({path: change for path, change in total.items() if change.before != change.after}, shared)

@@ -60,7 +60,11 @@ def more_rows(tmp_path):
         {"id": "agent-loop", "disabled": True},
         {"id": "agent-pool", "isolate": {"agents": "own", "runners": "own"}},
         {"id": "session-persistence-jsonl", "isolate": {"sessions": "own"}},
-        {"id": "originals", "name": f"{tmp_path}/released.py:originals", "isolate": {"agents": "own", "sessions": "own"}},
+        {
+            "id": "originals",
+            "name": f"{tmp_path}/released.py:originals",
+            "isolate": {"agents": "own", "sessions": "own"},
+        },
         {"id": "released", "name": f"{tmp_path}/released.py:released"},
     ]
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from dsh_agent.seam import Options
 from dsh_conversation.seam import Diff, Signal
 from dsh_sessions.seam import SESSIONS
 from tests.support.harness import configure
@@ -136,3 +137,10 @@ async def test_where_the_client_picks_the_session_clear_forgets_and_new_is_refus
     await user.say("/init in French")
     (sent,) = model.requests[-1].texts()
     assert user.conversation.id == "s" and "AGENTS.md" in sent and sent.endswith("in French")
+
+
+async def test_sandbox_does_not_claim_what_the_role_forbids(join, harness):
+    async with harness.tree.edit() as edit:
+        edit.add("reader", "agent-role", config={"sandbox": "read-only"})
+    user = await join(Options(role="reader"))
+    assert await user.say("/sandbox workspace-write") == "This session cannot be looser than read-only."

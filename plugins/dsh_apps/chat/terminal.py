@@ -122,7 +122,7 @@ class TerminalChat:
         while self._conversation.busy:
             await self._conversation.idle()
         with self._ctx.lease() as gen:
-            if jobs := running_jobs(gen, self._conversation):
+            if jobs := [*running_jobs(gen, self._conversation), *self._conversation.state.subagents]:
                 self._screen.print(plain(f"dsh restarts to take a change, which ends {', '.join(jobs)}.", "yellow"))
         self._handing_over = True
         self._screen.exit()

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 import anyio.to_thread
@@ -14,12 +13,10 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 
+from .. import file_names
 from .paint import one_line
 
 HISTORY_CHARACTERS = 20_000
-SEARCHED_FILES = 20_000
-OFFERED = 100
-_SKIPPED = {"node_modules", "__pycache__", "venv", "target"}
 _TYPED = re.compile(r'(?<!\S)@(?:"([^"\n]*)|([^\s"]*))\Z')
 
 
@@ -47,15 +44,9 @@ class Completions(Completer):
         self._commands = commands
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
-        """The entries of the folder that is being typed, then any file below whose path holds the text."""
         if not (match := _TYPED.search(document.current_line_before_cursor[-1000:])):
             return
-        typed = match[1] or match[2] or ""
-        found = dict.fromkeys(islice(self._beside(typed), OFFERED))
-        if typed and not typed.endswith("/") and not typed.startswith(("/", "~", "..")):
-            below = (path for path in islice(self._below(), SEARCHED_FILES) if typed.lower() in path.lower())
-            found |= dict.fromkeys(sorted(below, key=len)[:OFFERED])
-        for path in filter(str.isprintable, found):
+        for path in file_names.matching(self._cwd, match[1] or match[2] or ""):
             quoted = f'"{path}' + ("" if path.endswith("/") else '"')
             yield Completion(f"@{quoted if ' ' in path else path}", -len(match[0]), path)
 
@@ -70,16 +61,3 @@ class Completions(Completer):
         elif "@" in document.current_line_before_cursor:
             for completion in await anyio.to_thread.run_sync(list, self.get_completions(document, complete_event)):
                 yield completion
-
-    def _beside(self, typed: str) -> Iterator[str]:
-        folder, slash, start = typed.rpartition("/")
-        with suppress(OSError, ValueError), os.scandir(self._cwd / os.path.expanduser(folder + slash)) as entries:
-            for entry in sorted(entries, key=lambda entry: entry.name):
-                if entry.name.lower().startswith(start.lower()) and (start or not entry.name.startswith(".")):
-                    yield folder + slash + entry.name + ("/" if entry.is_dir() else "")
-
-    def _below(self) -> Iterator[str]:
-        for root, folders, files in os.walk(self._cwd):
-            folders[:] = [name for name in folders if not name.startswith(".") and name not in _SKIPPED]
-            prefix = os.path.join(os.path.relpath(root, self._cwd), "").removeprefix("./")
-            yield from (prefix + name for name in files)

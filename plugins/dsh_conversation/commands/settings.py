@@ -6,6 +6,7 @@ import os
 from dataclasses import replace
 from typing import get_args
 
+from dsh_agent.seam import Role
 from dsh_core import Generation
 from dsh_llm.seam import DEFAULT_MODEL, ROUTES, Effort
 from dsh_sandbox.seam import MODES, POLICY
@@ -55,8 +56,9 @@ async def _sandbox(chat: Chat, gen: Generation, typed: str) -> None:
         typed = MODES[index]
     if typed not in MODES:
         raise CommandError(f"Give a mode: {', '.join(MODES)}.")
-    if (ceiling := chat.options.ceiling) and MODES.index(typed) > MODES.index(ceiling):
-        raise CommandError(f"This session cannot be looser than {ceiling}.")
+    for ceiling in (chat.options.ceiling, Role.of(gen, chat.options).sandbox):
+        if ceiling and MODES.index(typed) > MODES.index(ceiling):
+            raise CommandError(f"This session cannot be looser than {ceiling}.")
     chat.options = replace(chat.options, sandbox=MODES[MODES.index(typed)])
     chat.show(f"The sandbox is now {typed}." + (" Plan mode still keeps it read-only." if chat.options.plan else ""))
 

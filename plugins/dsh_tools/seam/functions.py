@@ -96,7 +96,10 @@ def make_tool(
     """
     name = name or getattr(function, "__name__", "")
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
-        raise TypeError(f"{name!r} cannot name a tool. Pass name=, with 1 to 64 letters, digits, '_' and '-'.")
+        raise TypeError(
+            f"{name or function!r} cannot name a tool. "
+            "Pass name= to add_tool or make_tool, with 1 to 64 letters, digits, '_' and '-'."
+        )
     typed = _Function(function, name, escalates)
     if isinstance(subject, str) and subject not in typed.parameters:
         raise TypeError(f"The tool {name!r} has no parameter {subject!r} to be its subject.")
