@@ -134,15 +134,20 @@ def _actions_of(node: ast.AST) -> Iterator[Action]:
             yield Action("call", dotted(function), ast.unparse(node) if last_name(function) in _SETTERS else "")
             if last_name(function) not in _READERS:
                 for value in (*arguments, *(word.value for word in keywords)):
-                    yield Action("pass", dotted(value), receiver=last_name(function))
+                    yield Action("pass", _passed(value), receiver=last_name(function))
         case ast.Return(value=ast.expr() as value):
-            yield Action("pass", dotted(value))
+            yield Action("pass", _passed(value))
         case ast.Assign(targets=targets) | ast.Delete(targets=targets):
             yield from _stores(targets, node)
         case ast.AugAssign(target=target) | ast.AnnAssign(target=target):
             yield from _stores([target], node)
             if isinstance(node, ast.AugAssign) and isinstance(target, ast.Name):  # `handlers += [mine]`
                 yield Action("store", target.id, ast.unparse(node))
+
+
+def _passed(value: ast.expr) -> str:
+    """`options.get("size")` hands over an item, and not `options`."""
+    return "" if isinstance(value, ast.Call) else dotted(value)
 
 
 def _stores(targets: Iterable[ast.expr], statement: ast.AST) -> Iterator[Action]:

@@ -89,14 +89,15 @@ def _import_module(name: str, package: str | None = None, level: int = 0) -> Any
 
 
 def _note_keeper(frame: FrameType | None, imported: object) -> None:
-    """A library that imports a package only wants to find its files."""
+    """A library that imports a package, or the module that is calling it, only wants to find its files."""
     while frame and top_of(str(frame.f_globals.get("__name__"))) in ("importlib", "_frozen_importlib"):
         frame = frame.f_back
     if not frame or VERSION in frame.f_globals or not isinstance(imported, Unit) or imported.kept_by:
         return
     importer = str(frame.f_globals.get("__name__"))
     is_library = top_of(importer) not in sys.stdlib_module_names
-    if is_library and not imported.is_package and frame.f_code.co_name not in _RESOLVERS:
+    wants_files = imported.is_package or imported in versions.callers(frame)
+    if is_library and not wants_files and frame.f_code.co_name not in _RESOLVERS:
         imported.kept_by = importer
         imported.linker.pin(imported)
 

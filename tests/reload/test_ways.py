@@ -183,6 +183,7 @@ async def test_using_a_neighbour_without_changing_it_reloads_one_row(app, tmp_pa
         @logged
         def f(size=LIMITS.get("size"), many=len(LIMITS)): ...
         WORD.match("a")
+        max(0, LIMITS.get("size"))
     """
     files = {"shared.py": shared, "a.py": provider("a", 1, head), "b.py": provider("b", 1, "import shared")}
     async with app(files, a="./a.py", b="./b.py") as tree:
@@ -369,6 +370,7 @@ async def test_a_module_that_a_library_imports_by_name_and_keeps_is_not_swapped_
     ("makes", "renders"),
     [
         ("import jinja2\nweb = jinja2.Environment(loader=jinja2.PackageLoader('kit', 'pages'))", "web"),
+        ("import jinja2\nweb = jinja2.Environment(loader=jinja2.PackageLoader(__name__, 'pages'))", "web"),
         ("import flask\nweb = flask.Flask('kit', template_folder='pages')", "web.jinja_env"),
     ],
 )
