@@ -12,12 +12,12 @@ import { settleUnconfirmed } from "./outbox.js";
 
 let wanted; // the session that the server was last asked for
 
-on("chat route", async (frame) => {
+on("chat off route", async (frame) => {
   const session = state.route.session ?? "";
   $("new").href = href({ view: "", session: "" });
   openDraft(session);
-  const reconnected = Boolean(frame.chat); // that topic comes with each connection
-  if (!state.chat || !state.connected || (session === wanted && !reconnected)) return;
+  const reconnected = "chat" in frame || "off" in frame; // both come with each connection
+  if (!state.chat || !state.connected || state.off || (session === wanted && !reconnected)) return;
   wanted = session;
   if (!reconnected) focusBox();
   const opening = ask("open", { session });
