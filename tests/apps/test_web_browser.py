@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import page, window
+from tests.support.browser import button, page, send, window
 from tests.support.harness import model, work
 from tests.support.model_server import Fail, Gate, Say, Think, call
 from tests.support.web import serving
@@ -39,15 +39,6 @@ def visit(page, model, work):
             return served
 
         yield start
-
-
-def send(page, text):
-    page.get_by_label("Message").fill(text)
-    page.keyboard.press("Enter")
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 def test_a_turn_streams_and_shows_its_diff_and_cost(page, visit, model, work):

@@ -52,3 +52,12 @@ def axe(page):
         for rule in results.response["violations"]:
             found += [f"{theme}: {rule['id']}: {node['target']}: {node['failureSummary']}" for node in rule["nodes"]]
     return found
+
+
+def send(page, text):
+    page.get_by_label("Message").fill(text)
+    page.keyboard.press("Enter")
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
