@@ -303,18 +303,26 @@ def test_tools_flags_and_an_mcp_server_that_connects_and_dies(harness, model, wo
 def test_accept_loads_only_what_was_shown_as_it_was_shown(harness, model, work):
     """bubblewrap keeps these files read-only, but cannot keep a link to one from being replaced."""
     program("bwrap")
-    for name, key in ("one", "hiddenPaths"), ("two", "protectedPaths"):
-        (work.parent / f"{name}.yml").write_text(f"- {{id: sandbox-policy, config: {{{key}: [brief {name}]}}}}\n")
+
+    def patch(name, word):
+        key = {"one": "hiddenPaths", "two": "protectedPaths"}[name]
+        return f"- {{id: sandbox-policy, config: {{{key}: [{word} {name}]}}}}\n"
+
+    def replacing(name, word):
+        return call("bash", command=f"rm {name}.yml; printf %s '{patch(name, word)}' > {name}.yml")
+
+    for name in "one", "two":
+        (work.parent / f"{name}.yml").write_text(patch(name, "brief"))
         (work / f"{name}.yml").symlink_to(work.parent / f"{name}.yml")
     rows = [{"id": "sandbox", "config": {"backend": "bubblewrap"}}]
     ui = harness("--patch", "one.yml", "--patch", "two.yml", rows=rows)
     accept = "Accept those changes and reload"
 
-    model.will(call("bash", command="sed -i s/brief/bold/ one.yml"), "First done.")
+    model.will(replacing("one", "bold"), "First done.")
     ui.say("One", "First done.")
     ui.reload()
     expect(ui.entries.first.locator("ins")).to_contain_text(["bold one"])
-    model.will(call("bash", command="sed -i s/brief/rude/ two.yml"), "Second done.")
+    model.will(replacing("two", "rude"), "Second done.")
     ui.say("Two", "Second done.")
 
     ui.press(accept)
