@@ -125,7 +125,7 @@ async def _wait_for(name: str, server: Process, asking: Sequence[str], log: Path
 
 @asynccontextmanager
 async def _child(
-    command: Sequence[str | Path], stop_with: int, log: Path | None = None, **options: Any
+    command: Sequence[str | Path], stop_with: signal.Signals, log: Path | None = None, **options: Any
 ) -> AsyncIterator[Process]:
     """It gets a session of its own, so that Ctrl-C stops the children in order: workers first."""
     with open(log or os.devnull, "wb") as file:

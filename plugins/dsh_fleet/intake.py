@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import anyio
+
 from dsh_agent.seam import LATER, Options, Runner, Runners
 from dsh_core import mask
 from dsh_llm.seam import Json, LlmError, Message
@@ -18,6 +20,7 @@ from .encoding import answer_from_json, options_from_json
 from .events import RECEIPT, RECEIVED
 from .tables import Request
 
+_WIND_DOWN_SECONDS = 5
 SLOW = ("compact", "context")
 """These wait for a model or a running turn, so later requests do not wait for them."""
 
@@ -131,6 +134,9 @@ class Intake:
         return {}
 
     async def _rewind(self, data: Json) -> Json:
+        with anyio.move_on_after(_WIND_DOWN_SECONDS):  # the client may have seen `turn/end` before `drive` returned
+            while self._runner.busy and not self._runner.state.turn:
+                await anyio.sleep(0.01)
         if self._runner.state.turn or self._runner.busy:
             raise SessionError(f"Session {self._runner.id!r} is in a turn. Cancel that, and then rewind.")
         self._session.rewind(data["turn"])

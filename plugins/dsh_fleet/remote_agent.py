@@ -132,9 +132,10 @@ class RemoteAgent:
         self.session.post(Request("steer", {"message": as_message(prompt).to_json()}))
 
     def withdraw(self, ids: Collection[str] | None = None) -> None:
-        if ids := list(self.state.queue if ids is None else ids):
-            self.session.post(Request("withdraw", {"ids": ids}))
-        for id in ids:
+        unwanted = list(self.state.queue if ids is None else ids)
+        if unwanted:
+            self.session.post(Request("withdraw", {"ids": unwanted}))
+        for id in unwanted:
             self._unclaimed.pop(id, None)
 
     async def answer(self, question_id: str, answer: Answer | Denial | Sequence[str] | None) -> None:

@@ -141,9 +141,10 @@ class Worker:
                 await asyncio.wait([working], timeout=_BEAT)
                 heartbeat()
         except asyncio.CancelledError:
+            self._ctx.logger.warning("Temporal has taken session %r from this worker.", session_id)
             await stretch.stop(_HURRIED_GRACE)
             await asyncio.gather(working, return_exceptions=True)
-            raise
+            return "more"
         return working.result()
 
     async def _deliver(self, session_id: str, schedule_id: str, run: str) -> None:
