@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 
 from dsh_core import Finding, Generation
-from dsh_llm.seam import ROUTES
+from dsh_llm.seam import LLM, ROUTES
 from dsh_tools.seam import PIPELINE, TOOLS, unknown_tool
 
 from .seam import ROLES
@@ -14,6 +14,11 @@ from .seam import ROLES
 def unknown_names(
     gen: Generation, tools: Sequence[str] | None, model: str | None, role: str | None = None
 ) -> Iterator[Finding]:
+    """A command such as `sessions` leaves the tools or the models out, and then their names cannot be judged."""
+    if gen.get(PIPELINE) is None:
+        tools = None
+    if gen.get(LLM) is None:
+        model = None
     for index, name in enumerate(tools or ()):
         if fault := unknown_tool(gen, name):
             yield Finding(fault, ("tools", index))

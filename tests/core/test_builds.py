@@ -96,6 +96,18 @@ def test_the_shipped_commands_see_its_store_adapter_and_keys(home):
     assert "ACME_KEY" in (home / ".credentials.yaml").read_text()
 
 
+@pytest.mark.parametrize("command", [("sessions", "list"), ("login",)])
+def test_a_command_that_leaves_the_tools_out_does_not_warn_of_a_roles_tools(tmp_path, command):
+    rows = """
+        - include: headless
+        - {id: acme-tool, name: 'plain:tool'}
+        - {id: reviewer, name: agent-role, config: {tools: [read, deploy], model: anthropic/claude-sonnet-4-6}}
+    """
+    plain = ACME.replace("@plugin(uses=[AGENTS])", "@plugin")  # with no need, it starts for every command
+    write(tmp_path / "site", {"acme/acme.yml": rows, "plain.py": plain})
+    assert "warning" not in run("acme", *command).stderr
+
+
 def test_a_home_patch_comes_after_build_and_command_and_is_warned_if_it_drops_a_rule(home):
     (home / "cordis.patch.yml").write_text(
         "- {id: approval, config: {deny: ['bash(rm *)']}}\n- {id: acme-tool, disabled: true}\n"
