@@ -19,10 +19,10 @@ from ._live.context import BaseContext, Facilities
 from ._live.drain import Drain
 from ._live.exclusive import Sections
 from ._live.generation import Generation
+from ._live.guarded_task import GuardedTask
 from ._live.host import Control, Host
 from ._live.inspection import RowInfo
 from ._live.instance import Instance
-from ._live.job import Job
 from ._live.keep import Keeper
 from ._live.publisher import Publisher
 from ._live.reporter import Reporter
@@ -98,7 +98,7 @@ class Tree:
         self._starter = Starter(partial(Context, self, facilities), supervisor, reporter)
         self._transactor = Transactor(self._begin, self._starter.in_body, reporter, host)
         self._loader = Loader(layers, self._overrides, code, self._transactor, reporter, self.lease)
-        self._watchers: list[Job] = []
+        self._watchers: list[GuardedTask] = []
         self._shortcut = publisher.shortcut
 
     @classmethod
@@ -236,7 +236,7 @@ class Tree:
             if error:
                 self._reporter.report("fault", f"watching {what} has stopped: {describe(error)}")
 
-        self._watchers.append(Job(self._supervisor.loop, function, ended))
+        self._watchers.append(GuardedTask(self._supervisor.loop, function, ended))
 
     async def _watch_sources(self) -> None:
         """Returns once no save can be missed."""

@@ -17,7 +17,7 @@ from .._model.home import home
 from .._model.row import Row
 from . import _files
 from ._compat import Compat
-from ._draft import FIELDS, Draft
+from ._draft import FIELDS, DraftRow
 from ._value import Value, wrap
 
 
@@ -65,8 +65,8 @@ class Composer:
         self._only = only
         self.result = Composition(folder=previous.folder) if previous else Composition()
         self._before = previous.texts if previous else remembered
-        self._root = Draft("", None, group=True)
-        self._drafts: dict[str, Draft] = {}
+        self._root = DraftRow("", None, group=True)
+        self._drafts: dict[str, DraftRow] = {}
         self._repeats: dict[str, int] = {}
         self._compat = Compat()
         self._open: list[tuple[Path, Value]] = []
@@ -140,7 +140,7 @@ class Composer:
         self.result.problems = list(dict.fromkeys(chain(self.result.problems, *self._strays.values())))
         return self.result
 
-    def _finish_row(self, draft: Draft, position: int, enabled: bool) -> None:
+    def _finish_row(self, draft: DraftRow, position: int, enabled: bool) -> None:
         """Nothing is said of a row that is disabled."""
         name = draft.name
         if enabled and isinstance(name, str) and self._compat.is_script(name) and name not in installed(PLUGINS):
@@ -167,7 +167,7 @@ class Composer:
 
     # Files
 
-    def _include(self, target: str | os.PathLike[str], at: Value, parent: Draft) -> None:
+    def _include(self, target: str | os.PathLike[str], at: Value, parent: DraftRow) -> None:
         try:
             if not (isinstance(target, str) and _files.is_name(target)):
                 folder = Path(at.mark.file).parent if at.mark else self.result.folder
@@ -189,7 +189,7 @@ class Composer:
             self._incomplete = True
             raise
 
-    def _file(self, path: Path, at: Value, parent: Draft, *, settings: bool = False) -> None:
+    def _file(self, path: Path, at: Value, parent: DraftRow, *, settings: bool = False) -> None:
         from ._yaml import parse
 
         if os.path.realpath(tidy := os.path.abspath(path)) == os.path.realpath(path):
@@ -243,7 +243,7 @@ class Composer:
                 self.result.problems += error.problems
         self._shared = self._in_home = False
 
-    def _settings(self, sections: Value, parent: Draft) -> None:
+    def _settings(self, sections: Value, parent: DraftRow) -> None:
         if sections.data == []:
             return
         for id, config in sections.expect(dict, "a settings file", "a mapping from row id to config").items():
@@ -264,7 +264,7 @@ class Composer:
 
     # Items
 
-    def _items(self, items: Value, parent: Draft, *, listed: bool = False) -> None:
+    def _items(self, items: Value, parent: DraftRow, *, listed: bool = False) -> None:
         """*listed* items are those of a group or an `insert`."""
         entries = items.expect(list, "a composition", "a list of items that each start with `- `")
         for item in entries:
@@ -288,7 +288,7 @@ class Composer:
             raise CompositionError(problems)
         self.result.requires += (entry.data for entry in entries)
 
-    def _directive(self, key: str, item: Value, parent: Draft) -> None:
+    def _directive(self, key: str, item: Value, parent: DraftRow) -> None:
         for other, value in item.data.items():
             if other != key:
                 self._say(value.problem(f"`{key}` takes no {other!r}. Start a new item with `- `."), True)
@@ -312,7 +312,7 @@ class Composer:
                 self._home_fixed = not self._profile
                 self._home = value.data
 
-    def _row(self, item: Value, parent: Draft, listed: bool = False) -> None:
+    def _row(self, item: Value, parent: DraftRow, listed: bool = False) -> None:
         keys: dict[str, Value] = dict(item.data)
         for key in item.data:
             if key not in _ROW_KEYS:
@@ -343,7 +343,7 @@ class Composer:
             if "name" not in keys and not group:
                 self._unknown(id, item)
                 return
-            draft = Draft(id, item.mark, bool(group), spare=self._shared and self._partial)
+            draft = DraftRow(id, item.mark, bool(group), spare=self._shared and self._partial)
             if "name" in keys and not group:
                 draft.set("name", keys.pop("name"))
             self._drafts[id] = draft
@@ -356,7 +356,7 @@ class Composer:
             keys["config"] = self._compat.completed(str(draft.name), keys["config"], self._say)
         self._set(draft, keys)
 
-    def _set(self, draft: Draft, keys: Mapping[str, Value]) -> None:
+    def _set(self, draft: DraftRow, keys: Mapping[str, Value]) -> None:
         for key in (*FIELDS, "insert"):
             if key not in keys:
                 continue
@@ -370,7 +370,7 @@ class Composer:
                 else:
                     draft.set(key, value)
 
-    def _members(self, rows: Value, group: Draft, what: str, *, replace: bool = False) -> None:
+    def _members(self, rows: Value, group: DraftRow, what: str, *, replace: bool = False) -> None:
         if rows.data is None:
             return
         rows.expect(list, what, "a list of rows")
@@ -381,7 +381,7 @@ class Composer:
             group.members.clear()
         self._items(rows, group, listed=True)
 
-    def _id(self, item: Value, name: object, group: bool | None, parent: Draft) -> str:
+    def _id(self, item: Value, name: object, group: bool | None, parent: DraftRow) -> str:
         if "id" in item.data:
             id: str = item.data["id"].expect(str, "`id`", "text (quote a number)")
             if not id.strip():
@@ -403,8 +403,8 @@ class Composer:
         self._repeats[stem] = number
         return id
 
-    def _move(self, draft: Draft, parent: Draft, item: Value) -> None:
-        outer: Draft | None = parent
+    def _move(self, draft: DraftRow, parent: DraftRow, item: Value) -> None:
+        outer: DraftRow | None = parent
         while outer:
             if outer is draft:
                 raise item.error(f"the group {draft.id!r} would be inside itself. Use another id.")
@@ -449,7 +449,7 @@ class Composer:
         """The rows of the other installed compositions, which a file for every profile may name."""
         other = Composer(None)
         other._home_fixed, other.result.installed = True, set(self.result.installed)
-        other._drafts = {id: Draft(id, None, draft.group) for id, draft in self._drafts.items()}
+        other._drafts = {id: DraftRow(id, None, draft.group) for id, draft in self._drafts.items()}
         ids: set[str] = set()
         for name in installed(COMPOSITIONS):
             with suppress(CompositionError):

@@ -16,13 +16,13 @@ _SWITCHES = {"true": True, "1": True, "false": False, "0": False}
 
 
 @dataclass(slots=True, eq=False)
-class Draft:
+class DraftRow:
     id: str
     mark: Mark | None
     """The item that added the row, or last swapped its plugin."""
     group: bool
-    parent: Draft | None = None
-    members: dict[str, Draft] = field(default_factory=dict)
+    parent: DraftRow | None = None
+    members: dict[str, DraftRow] = field(default_factory=dict)
     values: dict[str, Value] = field(default_factory=dict)
     spare: bool = False
     standby: bool = False

@@ -17,7 +17,7 @@ from .._model.report import STATE, State
 from .._model.row import Row
 from .._model.secrets import secrets_in
 from .._plan.graph import Node
-from .job import Job
+from .guarded_task import GuardedTask
 from .reporter import Reporter
 from .snapshot import Offer
 from .supervisor import Supervisor
@@ -149,12 +149,12 @@ class Effect:
     async def _finish(self, rest: Awaitable[object]) -> None:
         supervisor = self._instance.supervisor
         try:
-            job = Job(supervisor.loop, lambda: rest)
-            if not await job.wait(supervisor.stop_timeout if self._timed else inf):
+            task = GuardedTask(supervisor.loop, lambda: rest)
+            if not await task.wait(supervisor.stop_timeout if self._timed else inf):
                 late = f"took over {supervisor.stop_timeout:g} s, and was cancelled"
                 self._instance.fault(f"the disposer {self.label} {late}")
-            if job.error:
-                self._instance.fault(f"the disposer {self.label} failed", job.error)
+            if task.error:
+                self._instance.fault(f"the disposer {self.label} failed", task.error)
         finally:
             self._end()
 
@@ -172,29 +172,29 @@ class Task:
         self._function = function
         self._label = label
         self._variables = copy_context()
-        self._job: Job | None = None
+        self._running: GuardedTask | None = None
         instance.tasks[self] = None
         if instance.born:
             instance.supervisor.post(self.start)
 
     def start(self) -> None:
-        if not self._job and self in self._instance.tasks:
-            self._job = Job(self._instance.supervisor.loop, self._function, self._ended, self._variables)
+        if not self._running and self in self._instance.tasks:
+            self._running = GuardedTask(self._instance.supervisor.loop, self._function, self._ended, self._variables)
 
     def cancel(self) -> None:
         self._instance.supervisor.post(self._cancel)
 
     async def stop(self) -> None:
         seconds = self._instance.supervisor.stop_timeout
-        if self._job and not await self._job.stop(seconds):
+        if self._running and not await self._running.stop(seconds):
             self._instance.fault(
                 f"a task is still running {seconds:g} s after it was cancelled, and is given up: {self._label}. "
                 "It may have a bare `except:`, or be waiting for a thread"
             )
 
     def _cancel(self) -> None:
-        if self._job:
-            self._job.cancel()
+        if self._running:
+            self._running.cancel()
         else:
             self._instance.tasks.pop(self, None)
 

@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 
 from .._model.flag import Flag
-from .job import Job
+from .guarded_task import GuardedTask
 from .supervisor import Supervisor
 
 
@@ -24,28 +24,28 @@ class Resource:
         self._limit = supervisor.stop_timeout
         self._on_crash = on_crash
         self._factory: Callable[[], object] | None = factory
-        self._job = Job(supervisor.loop, self._host, on_end=lambda error: self._opened.set())
+        self._running = GuardedTask(supervisor.loop, self._host, on_end=lambda error: self._opened.set())
 
     @property
     def closed(self) -> Flag:
-        return self._job.done
+        return self._running.done
 
     async def opened(self) -> Any:
         """Its value, once it is open. Raises whatever kept it from opening."""
         await self._opened.wait()
-        if self._job.error:
-            raise self._job.error
+        if self._running.error:
+            raise self._running.error
         return self.value
 
     async def close(self) -> None:
         """Leave it, or give up on opening it. Raises whatever that raised, or `TimeoutError`."""
         self.released.set()
         if not self._opened:
-            await self._job.stop(self._limit)
-        elif not await self._job.wait(self._limit):
+            await self._running.stop(self._limit)
+        elif not await self._running.wait(self._limit):
             raise TimeoutError(f"it took over {self._limit:g} s, and was cancelled")
-        if self._job.error:
-            raise self._job.error
+        if self._running.error:
+            raise self._running.error
 
     async def _host(self) -> None:
         async with AsyncExitStack() as stack:

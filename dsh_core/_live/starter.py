@@ -8,8 +8,8 @@ from time import monotonic
 
 from .._model.errors import CompositionError, describe, own_frames
 from .._plan.graph import Node
+from .guarded_task import GuardedTask
 from .instance import Instance
-from .job import Job
 from .reporter import Reporter
 from .snapshot import BadContribution
 from .supervisor import Supervisor
@@ -20,7 +20,7 @@ class Starter:
         self.supervisor = supervisor
         self._new_context = new_context
         self._reporter = reporter
-        self._body: Job | None = None
+        self._body: GuardedTask | None = None
 
     def in_body(self) -> bool:
         """Whether the caller is an async body, which the transaction under way is waiting for."""
@@ -50,13 +50,13 @@ class Starter:
         instance.set_up = True
 
     async def _finish(self, instance: Instance, rest: Awaitable[object]) -> bool:
-        job = self._body = Job(self.supervisor.loop, lambda: rest)
+        task = self._body = GuardedTask(self.supervisor.loop, lambda: rest)
         try:
-            in_time = await job.wait(self.supervisor.start_timeout, unwind=self.supervisor.stop_timeout)
+            in_time = await task.wait(self.supervisor.start_timeout, unwind=self.supervisor.stop_timeout)
         finally:
             self._body = None
-        if job.error:
-            raise _failure(instance, job.error) from job.error
+        if task.error:
+            raise _failure(instance, task.error) from task.error
         return in_time
 
 

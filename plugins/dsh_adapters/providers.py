@@ -32,7 +32,7 @@ class Config(Settings):
 
 @plugin(config=Config, uses=[CREDENTIALS])
 async def providers(ctx: Context, config: Config) -> None:
-    """Reach the known vendors, and any URL that speaks one of the five protocols."""
+    """Reach the known providers, and any URL that speaks one of the five protocols."""
     routes = []
     for name in dict.fromkeys([*config.providers, *vendors()]):
         settings = config.providers.get(name)

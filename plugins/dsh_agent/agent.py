@@ -47,7 +47,7 @@ _MESSAGE_IDS = Fold(set[str])
 _MESSAGE_IDS.on(Events.USER_MESSAGE)(lambda ids, message: ids.add(message["id"]))
 
 
-class Host(Protocol):
+class AgentOwner(Protocol):
     """What an agent needs of its pool."""
 
     def spawn(self, work: Callable[[], Awaitable[object]]) -> None:
@@ -67,7 +67,7 @@ class _Work:
 
 
 class LiveAgent:
-    def __init__(self, ctx: Context, host: Host, session: Session, options: Options, parent: Turn | None) -> None:
+    def __init__(self, ctx: Context, host: AgentOwner, session: Session, options: Options, parent: Turn | None) -> None:
         self.id = session.info.id
         self.session = session
         self.choices = Choices(session, options)

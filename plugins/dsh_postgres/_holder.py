@@ -15,7 +15,7 @@ from ._connections import Connections, reason_of
 from ._listener import Listener
 from ._reading import load
 from ._schema import key_of, random_number
-from ._writer import Claim, Host, Writer
+from ._writer import Claim, StoreParts, Writer
 from .seam import Unavailable
 
 # This process knows its own writers, so a row that names it as the holder is only left over.
@@ -45,7 +45,7 @@ class Holder:
         self._connections = connections
         self._number = random_number()
         self.listener = Listener(connections, self._number)
-        self._host = Host(connections, delay, self._spawn, self._forget)
+        self._host = StoreParts(connections, delay, self._spawn, self._forget)
         self._writers: dict[int, Writer] = {}
         self._claiming: set[int] = set()
         self._tasks: set[asyncio.Task[None]] = set()

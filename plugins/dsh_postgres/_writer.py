@@ -49,7 +49,7 @@ class Claim:
 
 
 @dataclass(frozen=True, slots=True)
-class Host:
+class StoreParts:
     """What a writer needs of its store."""
 
     connections: Connections
@@ -59,7 +59,9 @@ class Host:
 
 
 class Writer(OpenLog):
-    def __init__(self, host: Host, claim: Claim, info: SessionInfo, contents: Contents, warnings: list[str]) -> None:
+    def __init__(
+        self, host: StoreParts, claim: Claim, info: SessionInfo, contents: Contents, warnings: list[str]
+    ) -> None:
         super().__init__(info, contents.events, contents.history, warnings)
         self._seq = contents.last_seq + 1  # a damaged row keeps its number
         self.id = info.id

@@ -18,7 +18,7 @@ _HONEST_CANCELLATIONS = 10
 """Each `await` in a `finally` is cancelled again, so code that is on its way out sees several."""
 
 
-class Job:
+class GuardedTask:
     """It starts at once. Ending it takes up to three steps: cancel it, cancel it through its shields, abandon it."""
 
     def __init__(
@@ -41,7 +41,7 @@ class Job:
 
     @property
     def is_current(self) -> bool:
-        """Whether the caller is this job's own code."""
+        """Whether the caller is this task's own code."""
         return self._task is self._loop.current_task()
 
     def cancel(self) -> None:
