@@ -5,6 +5,7 @@ site_dir: build/site
 strict: true
 hooks: [scripts/manual/hooks.py]
 watch: [README.md]
+extra_css: [site.css]
 
 theme:
   name: material
@@ -22,6 +23,7 @@ validation:
 not_in_nav: /source/
 
 markdown_extensions:
+  - def_list
   - tables
   - pymdownx.highlight
   - pymdownx.superfences
@@ -37,7 +39,7 @@ plugins:
         python:
           paths: [., plugins]
           options:
-            filters: ["!^_", "!^test_", "^__(call|getitem)__$"]
+            filters: ["!^_", "!^test_", "!^swapcase$", "^__(call|getitem)__$"]
             inherited_members: true
             members_order: source
             merge_init_into_class: true

@@ -15,6 +15,7 @@ from mkdocs.structure.files import File
 
 ROOT, DOCS = reference.ROOT, reference.ROOT / "docs"
 LINK = re.compile(r"```.*?```|\[([^\[\]]*)\]\((?!https?:|#)([^)#\s]+)(#[^)]*)?\)", re.S)
+UNSEARCHED = "---\nsearch: {exclude: true}\n---\n"
 MODULES = reference.public_modules()
 
 
@@ -35,7 +36,8 @@ def on_files(files, config):
     while pages:
         uri, (origin, text) = pages.popitem()
         text, outside = relinked(text, origin, uri)
-        files.append(File.generated(config, uri, content=text))
+        front_matter = UNSEARCHED if uri.startswith("source/") else ""
+        files.append(File.generated(config, uri, content=front_matter + text))
         pages |= {uri_of(path): source_page(path) for path in outside if uri_of(path) not in files.src_uris}
     return files
 

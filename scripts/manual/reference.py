@@ -63,17 +63,16 @@ def plugins():
         yield plugin["about"]
         verbs = {"provides": "Provides", "inject": "Injects", "uses": "Uses"}
         yield " ".join(f"{verb} {code(plugin[key])}." for key, verb in verbs.items() if plugin[key])
-        if found := list(keys(plugin["config"], "", plugin["config"].get("$defs", {}), {})):
-            yield table(["Key", "Type", "Default", "Meaning"], found)
+        yield from keys(plugin["config"], "", plugin["config"].get("$defs", {}), {})
 
 
 def keys(schema, path, models, listed):
-    """A table row for each key under *path*. *listed* has the path at which each nested model was first met."""
+    """A definition for each key under *path*. *listed* has the path at which each nested model was first met."""
     if not isinstance(schema, dict):
         return
     if name := schema.get("$ref", "").rpartition("/")[2]:
         if listed.setdefault(name, path) != path:
-            yield [f"`{path}*`", "", "", f"The same keys as `{listed[name]}*`."]
+            yield f"**`{path}*`**\n:   The same keys as `{listed[name]}*`."
             return
         schema = models[name]
     for choice in schema.get("anyOf", ()):
@@ -81,10 +80,12 @@ def keys(schema, path, models, listed):
     yield from keys(schema.get("items"), f"{path.removesuffix('.')}[].", models, listed)
     yield from keys(schema.get("additionalProperties"), f"{path}NAME.", models, listed)
     for key, field in schema.get("properties", {}).items():
-        default = "" if field.get("default") in (None, "", [], {}) else f"`{json.dumps(field['default'])}`"
-        required = key in schema.get("required", ())
-        meaning = " ".join(field.get("description", "").split())
-        yield [f"`{path}{key}`".replace(".", "`<wbr>`."), kind(field), "required" if required else default, meaning]
+        facts = [f"**`{path}{key}`**", kind(field)]
+        if key in schema.get("required", ()):
+            facts.append("required")
+        elif field.get("default") not in (None, "", [], {}):
+            facts.append(f"by default `{json.dumps(field['default'])}`")
+        yield f"{' · '.join(facts)}\n:   {field.get('description', '')}"
         yield from keys(field, f"{path}{key}.", models, listed)
 
 
