@@ -1,5 +1,6 @@
 """The page in real Chromium, as its server comes and goes, and with a real model, MCP server and sandbox."""
 
+import json
 from urllib.parse import urlsplit
 
 from playwright.sync_api import expect
@@ -8,15 +9,23 @@ from tests.support.browser import button, page, send, window
 from tests.support.harness import model, work
 from tests.support.local_model import local_model
 from tests.support.model_server import call
-from tests.support.parts import ROOT, program
+from tests.support.parts import program
 from tests.support.web import serving
 
 __all__ = ["local_model", "model", "page", "window", "work"]
 
 
-def test_a_real_model_answers_and_its_overflow_is_explained(page, local_model, work, monkeypatch):
-    monkeypatch.setenv("LOCAL_URL", f"{local_model}/v1")
-    with serving("web", "--patch", ROOT / "examples" / "local.yml", cwd=work) as served:
+def test_a_real_model_answers_and_its_overflow_is_explained(page, local_model, work, tmp_path):
+    models = [{"id": "smollm2", "contextWindow": 8192}]
+    route = {"api": "openai-completions", "baseURL": f"{local_model}/v1", "models": models}
+    choice = {"provider": "local", "model": "smollm2", "temperature": 0, "maxTokens": 24}
+    rows = [
+        {"id": "llm-providers", "config": {"providers": {"local": route}}},
+        {"id": "agent-default-model", "config": choice},
+        {"id": "base-tools", "disabled": True},
+    ]
+    (patch := tmp_path / "local.yml").write_text(json.dumps(rows))
+    with serving("web", "--patch", patch, cwd=work) as served:
         page.goto(served.url)
         expect(page.get_by_label("Model")).to_have_value("local/smollm2")
         send(page, "What is the capital of France?")
