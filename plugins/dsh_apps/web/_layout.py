@@ -40,7 +40,7 @@ def _figures(edges: tuple[Edge, ...]) -> list[Frame]:
     )
     drawn: list[Frame] = []
     for positions, _, _, links in parts:
-        places, routes = _places(dict(positions)), _routes(links or (), len(ids))
+        places, routes = _places(dict(positions)), _routes(list(links or ()), len(ids))
         nodes = {ids[number]: places[number] for number in sorted(places) if number < len(ids)}
         lines = [
             {"from": ids[start], "to": ids[end], "through": [places[point] for point in routes.get((start, end), ())]}
