@@ -39,6 +39,19 @@ def test_a_headless_task_runs_on_the_worker_and_resumes(fleet, model, work, id):
     assert model.requests[-1].texts("assistant") == ["Written."]
 
 
+def test_a_turn_outlives_a_killed_command_and_resume_waits_for_it(fleet, model, work, id):
+    model.will(Say("Before", gate := Gate(), " and after."))
+    with subprocess.Popen([DSH, "--patch", "fleet", "--session-id", id, "Go"], stdin=subprocess.DEVNULL) as first:
+        gate.wait()
+        first.kill()
+    rejoining = [DSH, "--patch", "fleet", "--resume", id, "--json"]
+    with subprocess.Popen(rejoining, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True) as second:
+        assert id in second.stdout.readline()
+        gate.open()
+        assert "Before and after." in second.stdout.read()
+    assert second.returncode == 0 and len(model.requests) == 1
+
+
 async def test_deltas_come_live_and_steering_joins_the_turn(client, fleet, model, id):
     model.will(Say("Half", gate := Gate(), " and half."), "Steered.")
     async with client.agent(id) as agent:
