@@ -100,7 +100,10 @@ def shell(ctx: Context, config: ToolConfig) -> None:
         workdir: Annotated[str, "Only if not the working folder"] = "",
         run_in_background: Annotated[bool, "Only for servers and long work"] = False,
     ) -> ToolResult:
-        """Run a shell command, such as a script, tests, git, mv or rm. Each gets a fresh bash with no input. What it leaves running is killed."""
+        """Run a shell command, such as a script, tests, git, mv or rm.
+
+    Each gets a fresh bash with no input. What it leaves running is killed.
+    """
         if "\0" in command or len(command.encode()) > _MAX_COMMAND_BYTES:
             raise ToolError(
                 f"A command holds at most {_MAX_COMMAND_BYTES} bytes, and no NUL. Write a script and run that."
