@@ -65,4 +65,6 @@ def _failure(instance: Instance, error: BaseException) -> CompositionError:
         raise error
     if isinstance(error, BadContribution):
         return instance.refusal(f"{error.reason}\n{own_frames(error)}".rstrip(), error)
+    if isinstance(error, CompositionError) and not any(problem.where or problem.cause for problem in error.problems):
+        return instance.refusal(f"failed to start: {error}")  # the body's own refusal, whose words say it all
     return instance.refusal(f"failed to start: {describe(error)}", error)

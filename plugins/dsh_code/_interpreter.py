@@ -15,6 +15,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from dsh_agent.seam import AGENT_STATE
+from dsh_core import CompositionError, Problem
 from dsh_sessions.seam import LogEvent, Session
 
 AsyncFunction = Callable[..., Awaitable[Any]]
@@ -26,7 +27,8 @@ PRELUDE = "import asyncio, json, re, tools\n"
 
 def require_monty() -> None:
     if find_spec("pydantic_monty") is None:
-        raise ValueError("Scripts run in Monty, which is not installed. Run: pip install 'dsh-py[code]'")
+        reason = "Scripts run in Monty, which is not installed. Run: pip install 'dsh-py[code]'"
+        raise CompositionError([Problem(reason)])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from dsh_core import Context, plugin
+from dsh_core import CompositionError, Context, Problem, plugin
 from dsh_credentials.seam import SECRETS, Secrets
 from dsh_sessions.seam import SESSIONS, SessionError
 
@@ -30,21 +30,25 @@ class Config(BaseModel):
 async def postgres(ctx: Context, config: Config) -> None:
     """Keep sessions in PostgreSQL."""
     if not find_spec("psycopg"):
-        raise ModuleNotFoundError("This store needs psycopg. Install it with: pip install 'dsh-py[postgres]'")
+        raise _refusal("This store needs psycopg. Install it with: pip install 'dsh-py[postgres]'")
     from ._connections import options_of
     from ._store import opened
 
     if not (url := (config.url or os.environ.get(_VARIABLE, "")).strip()):
-        raise SessionError(f"No database is named. Set {_VARIABLE} to a URL such as postgresql://USER@HOST/DATABASE.")
-    options = options_of(url)
-    ctx.contribute(SECRETS, ctx.id, _secrets(url, options))
+        raise _refusal(f"No database is named. Set {_VARIABLE} to a URL such as postgresql://HOST/DATABASE?user=NAME.")
     limits = config.max_connections, config.patience_ms / 1000, config.delay_ms / 1000
     try:
+        options = options_of(url)
+        ctx.contribute(SECRETS, ctx.id, _secrets(url, options))
         store = await ctx.keep(("postgres", url, limits), lambda: opened(options, *limits))
     except SessionError as error:
-        raise error.with_traceback(None) from None  # its text says it all, and the report would list every frame
+        raise _refusal(str(error)) from None
     ctx.provide(SESSIONS, store)
     ctx.provide(POSTGRES, store)
+
+
+def _refusal(reason: str) -> CompositionError:
+    return CompositionError([Problem(reason)])
 
 
 def _secrets(url: str, options: dict[str, str]) -> Secrets:
