@@ -1,13 +1,19 @@
 """The graph's layout, for shapes that a composition can have: cycles of `uses`, long edges, and separate parts."""
 
 import random
+import sys
 from itertools import pairwise
 from types import SimpleNamespace
+
+import pytest
 
 from dsh_apps.web._layout import figures
 
 
-def test_every_edge_is_drawn_once_and_no_two_rows_overlap():
+@pytest.mark.parametrize("has_the_extra", [True, False])
+def test_every_edge_is_drawn_once_and_no_two_rows_overlap(has_the_extra, monkeypatch):
+    if not has_the_extra:
+        monkeypatch.setitem(sys.modules, "fast_sugiyama", None)
     chance = random.Random(0)
     for _ in range(150):
         ids = [f"row{number}" for number in range(chance.randint(2, 30))]

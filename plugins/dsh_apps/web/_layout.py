@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
+from graphlib import TopologicalSorter
+from importlib.util import find_spec
+from itertools import count
 from typing import Any
 
 from dsh_core import RowInfo
@@ -12,6 +15,8 @@ from dsh_core import RowInfo
 from ._hub import Frame
 
 Edge = tuple[str, str]
+Part = tuple[dict[Any, tuple[float, float]], list[tuple[Any, Any]]]
+"""Each vertex's offset and layer, and the links between vertices."""
 _ROW_PITCH = 36
 _EDGE_PITCH = 10
 """What an edge takes up in a column that it only passes through."""
@@ -30,17 +35,13 @@ def figures(rows: Sequence[RowInfo]) -> list[Frame]:
 def _figures(edges: tuple[Edge, ...]) -> list[Frame]:
     if not edges:
         return []
-    from fast_sugiyama import from_edges
-
     ids = list(dict.fromkeys(id for edge in edges for id in edge))
     numbers = {id: number for number, id in enumerate(ids)}  # since the order of a set of strings differs by process
     pairs = [(numbers[row], numbers[provider]) for row, provider in edges]
-    parts = from_edges(
-        _without_cycles(pairs), vertex_spacing=_ROW_PITCH, dummy_vertices=True, dummy_size=_EDGE_PITCH / _ROW_PITCH
-    )
+    parts = (_by_the_library if find_spec("fast_sugiyama") else _in_plain_columns)(_without_cycles(pairs))
     drawn: list[Frame] = []
-    for positions, _, _, links in parts:
-        places, routes = _places(dict(positions)), _routes(list(links or ()), len(ids))
+    for positions, links in parts:
+        places, routes = _places(positions), _routes(links, len(ids))
         nodes = {ids[number]: places[number] for number in sorted(places) if number < len(ids)}
         lines = [
             {"from": ids[start], "to": ids[end], "through": [places[point] for point in routes.get((start, end), ())]}
@@ -49,6 +50,28 @@ def _figures(edges: tuple[Edge, ...]) -> list[Frame]:
         ]
         drawn.append({"nodes": nodes, "edges": lines})
     return sorted(drawn, key=lambda figure: (-len(figure["nodes"]), min(figure["nodes"])))
+
+
+def _by_the_library(pairs: list[tuple[int, int]]) -> list[Part]:
+    from fast_sugiyama import from_edges
+
+    parts = from_edges(pairs, vertex_spacing=_ROW_PITCH, dummy_vertices=True, dummy_size=_EDGE_PITCH / _ROW_PITCH)
+    return [(dict(positions), list(links or ())) for positions, _, _, links in parts]
+
+
+def _in_plain_columns(pairs: list[tuple[int, int]]) -> list[Part]:
+    """Without the extra `graph`, edges go straight, and nothing keeps them from crossing."""
+    sorter: TopologicalSorter[int] = TopologicalSorter()
+    for row, provider in pairs:
+        sorter.add(row, provider)
+    sorter.prepare()
+    positions: dict[int, tuple[float, float]] = {}
+    for layer in count():
+        if not (rows := sorter.get_ready()):
+            break
+        positions |= {row: (place * _ROW_PITCH, layer) for place, row in enumerate(rows)}
+        sorter.done(*rows)
+    return [(positions, [])]
 
 
 def _without_cycles(pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
