@@ -135,7 +135,7 @@ def profiles():
 
 def flags():
     commands = [(), *((name,) for name in ("check", "tree", "plugins", "schema", "new-plugin", "freeze"))]
-    commands += [(name,) for name in installed("dsh.compositions") - {"base", "bare", *PATCHES}]
+    commands += [(name,) for name in installed("dsh.compositions") - {"base", "bare", "worker", *PATCHES}]
     for command in commands:
         text = dsh(*command, "--help")
         yield " ".join(["command dsh", *command])
