@@ -110,6 +110,16 @@ async def test_the_reference_filesystem_server_keeps_its_folder_and_sends_an_ima
     assert len(user.asked) == 1 and not (folder / "b").exists()
 
 
+@pytest.mark.parametrize("config", [{}, {"roots": True}])
+async def test_a_server_that_is_given_a_folder_gains_the_sessions_only_if_the_row_says_so(
+    harness, model, work, tmp_path, config
+):
+    (folder := tmp_path / "data").mkdir()
+    await mount(harness, command=program("mcp-server-everything"), args=["stdio", f"--dir={folder}"], **config)
+    roots = await result(harness, model, "get-roots-list")
+    assert (folder.as_uri() in roots, work.as_uri() in roots) == (bool(config), bool(config))
+
+
 async def test_the_reference_server_of_everything(harness, model, work, person):
     await mount(harness, command=program("mcp-server-everything"))
     await command(harness, "mcp")

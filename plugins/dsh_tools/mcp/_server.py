@@ -41,9 +41,10 @@ class Server:
         has_key = "authorization" in map(str.lower, config.headers)
         self.login = Login(self.name, config.url) if config.url and not has_key else None
         self._cwd = cwd
-        # A server that takes folders as arguments may replace them with our roots, so those are roots too.
-        named = (os.path.join(cwd or "", os.path.expanduser(arg)) for arg in config.args if arg)
-        self._roots = [Path(os.path.abspath(path)) for path in named if os.path.isdir(path)]
+        # A server that is held to folders by its arguments may replace them with our roots. So it is offered none
+        # unless the user says so, and then its own folders are roots too.
+        self._roots = _folders_among(config.args, cwd)
+        self._offers_roots = not self._roots if config.roots is None else config.roots
         self._connection: Connection | None = None
         self._changed = Flag()
         self._life: anyio.CancelScope | None = None
@@ -197,7 +198,7 @@ class Server:
                 except ToolError as error:
                     connection.lose(str(error))
 
-        connection.roots = self._roots if self.config.roots else None
+        connection.roots = self._roots if self._offers_roots else None
         with anyio.fail_after(_CONNECT_SECONDS):
             greeting = await connection.greet(protocol)
             self.tools, self.prompts = await lists()
@@ -254,6 +255,12 @@ def _explained(cause: BaseException) -> str:
     if isinstance(cause, TimeoutError):
         return f"It did not finish starting within {_CONNECT_SECONDS} s."
     return str(cause) or f"{type(cause).__name__}."
+
+
+def _folders_among(args: tuple[str, ...], cwd: str | None) -> list[Path]:
+    values = (arg.partition("=")[2] if arg.startswith("-") else arg for arg in args)  # as in --dir=PATH
+    paths = (os.path.join(cwd or "", os.path.expanduser(value)) for value in values if value)
+    return [Path(os.path.abspath(path)) for path in paths if os.path.isdir(path)]
 
 
 def _warn(message: str, *args: object) -> None:

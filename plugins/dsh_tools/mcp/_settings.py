@@ -39,8 +39,8 @@ class Config(Settings):
     """`modern` is 2026-07-28, and `legacy` is the handshake of 2024-11-05 to 2025-11-25. `auto` tries `modern` for 5
     s, and then `legacy`.
     """
-    roots: bool = True
-    """Whether the server is told of the sessions' working folders."""
+    roots: bool | None = None
+    """Whether the server is told of the sessions' working folders; by default, unless `args` name a folder."""
     tool_call_timeout_ms: float = Field(60_000, gt=0)
     """After this long with no answer or progress, the server is told to stop the call."""
     max_tool_call_ms: float = Field(1_800_000, gt=0)
