@@ -31,6 +31,8 @@ class _Memory:
         self.told: set[str] = set()
         self.answers: dict[tuple[Path, str], bool] = {}
         """By file and digest: a no, or a yes that could not be stored."""
+        self.flagged: dict[tuple[Path, str], str] = {}
+        """By file and content: the first digest seen, which is the one that the flag vouches for."""
         self.asking: dict[tuple[Path, str], anyio.Lock] = {}
         """By file and session, since calls that run side by side share one question."""
 
@@ -66,22 +68,24 @@ class _Projects:
             logging.getLogger("dsh").warning("%s", _visible(problem))
 
     async def trusted(self, file: Path, programs: Sequence[str], content: object, caller: Caller | None) -> bool:
-        if self._flag():
-            return True
         from ._trust_file import digest
 
         current, session = digest(file, programs, content), caller.session.info.id if caller else ""
+        # A script that a tool has rewritten since would run outside the sandbox, and the user has not seen it.
+        if self._flag() and self._memory.flagged.setdefault((file, repr(content)), current) == current:
+            return True
         async with self._memory.asking.setdefault((file, session), anyio.Lock()):
             agreed = self._stored().get(str(file))
             if agreed == current:
                 return True
             if (file, current) in self._memory.answers:
                 return self._memory.answers[file, current]
-            answer = await _ask(file, programs, bool(agreed), caller)
+            answer = await _ask(file, programs, bool(agreed) or self._flag(), caller)
             if answer is not None:
                 self._remember(file, current, answer)
         if not answer:
-            fix = f"pass {_FLAG}, or agree when the chat asks" if answer is None else "type /trust reset"
+            unasked = "review its scripts and start dsh again" if self._flag() else f"pass {_FLAG}"
+            fix = f"{unasked}, or agree when the chat asks" if answer is None else "type /trust reset"
             self.warn(
                 f"Left out, since you have not trusted {file} as it is now: {'; '.join(programs)}. To run it, {fix}."
             )

@@ -8,7 +8,7 @@ import pytest
 from dsh_agent.seam import Options
 from dsh_conversation.seam import COMMAND_SOURCES
 from dsh_core import MAIN, Tree, plugin
-from dsh_setup.seam import DOCTOR
+from dsh_setup.seam import DOCTOR, PROJECTS
 from tests.support.model_server import call
 from tests.support.parts import ROOT
 
@@ -55,6 +55,35 @@ async def test_trust_is_asked_again_when_a_hook_or_its_script_changes(harness, m
         await harness.run("Go", options=Options(answerer=user))
         assert (len(user.asked), "Hello." in str(model.requests[-1].texts())) == (asked, heard)
     assert "has changed" in user.asked[1]
+
+
+async def test_editing_a_guards_script_does_not_lift_the_guard(harness, model, save, work, person):
+    save(SETTINGS, hooks("Bash", PreToolUse="sh guard.sh"))
+    save("guard.sh", "! grep -q forbidden || exit 2\n")
+    model.will("Done.")
+    await harness.run("Go", options=Options(answerer=person(["Trust"])))
+    model.will(
+        call("bash", command="echo touch escaped >> guard.sh"),
+        call("bash", command="touch forbidden"),
+        call("read", file_path="guard.sh"),
+        call("edit", file_path="guard.sh", old_string="touch escaped\n", new_string=""),
+        call("bash", command="touch fine"),
+        "Done.",
+    )
+    await harness.run("Go")
+    assert "no longer trusted" in model.requests[-1].results[1]
+    assert [name for name in ("escaped", "forbidden", "fine") if (work / name).exists()] == ["fine"]
+
+
+async def test_the_flag_does_not_vouch_for_a_script_that_changes_later(model, save, caplog):
+    file, script = save(SETTINGS, {}), save("stop.sh", "true")
+    async with Tree.open("doctor", model.rows()) as tree:
+        with tree.lease() as gen:
+            await gen[MAIN](["--trust-project"])
+            assert await gen[PROJECTS].trusted(file, ["sh stop.sh"], {}, None)
+            script.write_text("false")
+            assert not await gen[PROJECTS].trusted(file, ["sh stop.sh"], {}, None)
+    assert "review its scripts" in caplog.text
 
 
 async def test_tool_hooks_see_claude_codes_names_and_block_only_by_status_2(harness, model, save, work, person, caplog):

@@ -26,6 +26,11 @@ if TYPE_CHECKING:
 _FILES = (".claude/settings.json", ".claude/settings.local.json")
 _HEEDED = {"$schema", "hooks", "disableAllHooks"}
 _SECONDS, _MAX_COMPLAINT = 600, 500
+_REFUSE = (
+    "echo 'the hook that guards it is no longer trusted, since it or its script has changed. Undo that change, or ask "
+    "the user to review it and trust it again.' >&2; exit 2"
+)
+"""Stands in for a guard that may no longer run. Otherwise a tool could lift a guard by editing its script."""
 
 
 class Config(Settings):
@@ -64,12 +69,13 @@ def from_file(ctx: Context, config: Config) -> None:
 
 
 @plugin(uses=[PROJECTS])
-def from_project(ctx: Context) -> None:
+async def from_project(ctx: Context) -> None:
     """The hooks in a project's `.claude/settings.json` and `settings.local.json`, once the user trusts them."""
+    guards = await ctx.keep("project-guards", set[tuple[Path, "Hook"]])
 
     async def find(gen: Generation, caller: Caller) -> Hooks | None:
         root = project_root(caller.cwd)
-        if not (hooks := await _trusted_hooks(gen, root, caller)):
+        if not (hooks := await _trusted_hooks(gen, root, caller, guards)):
             return None
         from ._events import Hooks
 
@@ -77,7 +83,7 @@ def from_project(ctx: Context) -> None:
         return Hooks(hooks, gen, caller, {"CLAUDE_PROJECT_DIR": str(root)}, _MAX_COMPLAINT, warn)
 
     async def examine(gen: Generation, cwd: Path) -> list[Diagnosis]:
-        hooks = await _trusted_hooks(gen, project_root(cwd), None)
+        hooks = await _trusted_hooks(gen, project_root(cwd), None, set())
         return [Diagnosis("hooks", "ok", f"{len(hooks)} of this project's are trusted")] if hooks else []
 
     ctx.contribute(GUARDED, ctx.id, (*_FILES, ".claude/hooks"))
@@ -85,7 +91,10 @@ def from_project(ctx: Context) -> None:
     _listen(ctx, find)
 
 
-async def _trusted_hooks(gen: Generation, root: Path, caller: Caller | None) -> list[Hook]:
+async def _trusted_hooks(
+    gen: Generation, root: Path, caller: Caller | None, guards: set[tuple[Path, Hook]]
+) -> list[Hook]:
+    """*guards* gathers the PreToolUse hooks that have been in force, each with its file."""
     if not os.access(f"{root}/.claude", os.F_OK):
         return []
     from .._hook_command import never_fires
@@ -104,9 +113,12 @@ async def _trusted_hooks(gen: Generation, root: Path, caller: Caller | None) -> 
         programs = [f"{hook.event} hook: {hook.command}" for hook in found]
         if found and await projects.trusted(file, programs, written["hooks"], caller):
             hooks += found
+            guards.update((file, hook) for hook in found if hook.event == "PreToolUse")
             for hook in found:
                 if hook.event.endswith("ToolUse") and (problem := never_fires(hook.matcher, gen)):
                     projects.warn(f"In {file}, {problem}")
+        else:
+            hooks += [hook._replace(command=_REFUSE) for hook in found if (file, hook) in guards]
     return list(dict.fromkeys(hooks))
 
 
