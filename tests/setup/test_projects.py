@@ -75,6 +75,20 @@ async def test_editing_a_guards_script_does_not_lift_the_guard(harness, model, s
     assert [name for name in ("escaped", "forbidden", "fine") if (work / name).exists()] == ["fine"]
 
 
+@pytest.mark.parametrize(
+    ("folder", "command"),
+    [("src", "git init"), (".", """echo '{"disableAllHooks": true}' > .claude/settings.local.json""")],
+)
+async def test_a_file_that_a_command_creates_lifts_no_guard(harness, model, save, work, person, folder, command):
+    save(SETTINGS, hooks("Write", PreToolUse="exit 2"))
+    save(".git/description", "")
+    save("src/empty", "")
+    model.will(call("bash", command=f"{command} && echo Made."), call("write", file_path="a", content="x"), "Done.")
+    await harness.run("Go", options=Options(cwd=work / folder, answerer=person(["Trust"])))
+    made, written = model.requests[-1].results
+    assert "Made." in made and "A hook blocked" in written
+
+
 async def test_the_flag_does_not_vouch_for_a_script_that_changes_later(model, save, caplog):
     file, script = save(SETTINGS, {}), save("stop.sh", "true")
     async with Tree.open("doctor", model.rows()) as tree:

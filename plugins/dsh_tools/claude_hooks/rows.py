@@ -72,13 +72,16 @@ def from_file(ctx: Context, config: Config) -> None:
 async def from_project(ctx: Context) -> None:
     """The hooks in a project's `.claude/settings.json` and `settings.local.json`, once the user trusts them."""
     guards = await ctx.keep("project-guards", set[tuple[Path, "Hook"]])
+    # A working folder stays in the project whose hooks it has had, or `git init` in a subfolder would shed them.
+    roots = await ctx.keep("project-roots", dict[Path, Path])
 
     async def find(gen: Generation, caller: Caller) -> Hooks | None:
-        root = project_root(caller.cwd)
+        root = roots.get(caller.cwd) or project_root(caller.cwd)
         if not (hooks := await _trusted_hooks(gen, root, caller, guards)):
             return None
         from ._events import Hooks
 
+        roots[caller.cwd] = root
         warn = logging.getLogger("dsh").warning
         return Hooks(hooks, gen, caller, {"CLAUDE_PROJECT_DIR": str(root)}, _MAX_COMPLAINT, warn)
 
@@ -105,10 +108,14 @@ async def _trusted_hooks(
         if folder.is_dir():
             projects.warn(f"dsh does not read {folder}.")
     files = {root / name: projects.read(root / name) for name in _FILES}
-    disabled = any(written.get("disableAllHooks") is True for written in files.values())
+    disabling = [file for file, written in files.items() if written.get("disableAllHooks") is True]
     for file, written in files.items():
         if unused := written.keys() - _HEEDED:
             projects.warn(f"dsh takes only the hooks from {file}, and not: {', '.join(sorted(unused))}.")
+        disabled = bool(disabling)
+        if disabled and file not in disabling and any(file == source for source, _ in guards):
+            disabled = False  # a command can create the other file, since a sandbox protects only what exists
+            projects.warn(f"disableAllHooks in {disabling[0]} does not turn off those of {file} until dsh restarts.")
         found = [] if disabled else parse(file, written.get("hooks") or {}, _SECONDS, projects.warn)
         programs = [f"{hook.event} hook: {hook.command}" for hook in found]
         if found and await projects.trusted(file, programs, written["hooks"], caller):
