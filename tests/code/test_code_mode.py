@@ -84,6 +84,15 @@ async def test_a_rule_that_is_tightened_binds_the_rest_of_a_running_script(run, 
     assert "line 3" in result and [path.name for path in work.iterdir()] == ["a"]
 
 
+@pytest.mark.parametrize("arguments", ["'private/a'", "{'file_path': 'x/../private/a'}", "file_path='$PWD/private/a'"])
+async def test_a_rule_against_reading_holds_inside_a_script(run, harness, work, arguments):
+    (work / "private").mkdir()
+    (work / "private/a").write_text("hunter2")
+    await configure(harness, "approval", deny=["read(private/*)"])
+    result = await run(f"await tools.read({arguments})")
+    assert "deny rule" in result and "hunter2" not in result
+
+
 async def test_plan_mode_holds_inside_a_script(run, agent, work):
     agent.options = Options(plan=True)
     assert "Error" in await run("await tools.write('a', '1')")

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import anyio
 
 from dsh_agent.harness import Harness
-from dsh_agent.seam import RUNNERS
+from dsh_agent.seam import RUNNERS, Options
 from dsh_tools.seam import JOBS
 from tests.support.harness import logged
 from tests.support.model_server import Fail, Gate, Say, call
@@ -71,6 +71,18 @@ async def test_the_limits_on_agents_hold(model, work):
             at_work += {"subagent/start": 1, "subagent/end": -1}.get(event.type, 0)
             most = max(most, at_work)
         assert (most, at_work) == (2, 0)
+
+
+async def test_plan_mode_holds_for_the_script_and_its_agents(model, work):
+    def child(task, request):
+        return request.results[0] if request.results else call("bash", command="touch a")
+
+    directs(model, "print(await agent('go'))\nawait tools.write('b', 'x')", child)
+    async with opened(model) as (agent, _):
+        agent.options = Options(plan=True)
+        await agent.run("Go.")
+    assert "Agents: 1." in model.requests[-1].results[-1] and "not available in plan" in model.requests[-1].results[-1]
+    assert not list(work.iterdir())
 
 
 async def test_a_script_that_only_computes_is_stopped(model, work):
