@@ -10,7 +10,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +28,7 @@ from . import _brand, _stopping
 from ._arguments import Launch
 from ._brand import say
 from ._signals import Signals
+from ._stand_ins import open_tree
 
 if TYPE_CHECKING:
     from ._parent import Parent
@@ -98,7 +99,8 @@ class _Launcher:
             with self._scope, ExitStack() as starting:
                 if _is_command(launch.title) and sys.stdout and sys.stderr:
                     starting.enter_context(_stdout_to_stderr())
-                async with Tree.open(*launch.layers, watch=launch.watch, report=self._report, **host) as tree:
+                async with AsyncExitStack() as opened:
+                    tree = await open_tree(opened, launch, watch=launch.watch, report=self._report, **host)
                     starting.close()
                     await self._serve(tree)
         finally:

@@ -136,3 +136,39 @@ def test_freeze_pins_what_the_build_uses_and_what_that_needs():
 
 def test_a_wheel_without_its_yaml_is_told_of_package_data():
     assert '"acme" = ["*.yml"]' in run("dsh", "lost", code=2).stderr
+
+
+NEEDS_AN_ENGINE = """
+from dsh_core import MAIN, plugin
+
+@plugin(provides=["db"])
+def db(ctx):
+    raise ConnectionError("the engine is down")
+
+@plugin
+def guard(ctx):
+    raise ValueError("no rules")
+
+@plugin(provides=[MAIN], inject=["db"])
+def app(ctx):
+    async def main(argv):
+        print("usage: mine" if argv == ["--help"] else ctx["db"].query())
+
+    ctx.provide(MAIN, main)
+"""
+
+
+@pytest.mark.parametrize(
+    ("broken", "words", "code", "said"),
+    [
+        (["db"], ["--help"], 0, "usage: mine"),
+        (["db"], ["-h", "host"], 2, "the engine is down"),
+        (["db"], ["--", "--help"], 2, "the engine is down"),
+        (["db", "guard"], ["--help"], 2, "failed to start"),
+    ],
+)
+def test_only_help_does_without_a_service_that_cannot_start(tmp_path, broken, words, code, said):
+    (tmp_path / "mine.py").write_text(NEEDS_AN_ENGINE)
+    (tmp_path / "app.yml").write_text("".join(f"- {{id: {id}, name: ./mine.py:{id}}}\n" for id in [*broken, "app"]))
+    done = subprocess.run([DSH, "--profile", tmp_path / "app.yml", *words], capture_output=True, text=True)
+    assert done.returncode == code and said in done.stdout + done.stderr
