@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from pydantic import BaseModel, Field
 
-from dsh_core import Context, plugin
+from dsh_core import CompositionError, Context, Problem, plugin
 
 from .seam import ASGI, Routers
 
@@ -18,5 +18,5 @@ class Config(BaseModel):
 def routers(ctx: Context, config: Config) -> None:
     """A FastAPI app made of the routers that other rows add."""
     if not find_spec("fastapi"):
-        raise ModuleNotFoundError("asgi-routers needs FastAPI. Install it with: pip install fastapi")
+        raise CompositionError([Problem("asgi-routers needs FastAPI. Install it with: pip install fastapi")])
     ctx.provide(ASGI, Routers(title=config.title, version=config.version))

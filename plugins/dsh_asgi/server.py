@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field, field_validator
 
-from dsh_core import Context, ContextError, Point, Tree, plugin
+from dsh_core import CompositionError, Context, ContextError, Point, Problem, Tree, plugin
 from dsh_core.asgi import GENERATION, App
 
 from .seam import ASGI, keep_lifespan
@@ -52,13 +52,16 @@ _SERVED = Point[_Served]("asgi/served")
 async def server(ctx: Context, config: Config) -> None:
     """Serve the service `asgi` over HTTP and WebSocket, with uvicorn."""
     if not find_spec("uvicorn"):
-        raise ModuleNotFoundError("asgi-server needs uvicorn. Install it with: pip install 'dsh-py[asgi]'")
+        raise _refusal("asgi-server needs uvicorn. Install it with: pip install 'dsh-py[asgi]'")
     from ._uvicorn import Uvicorn
 
     app = ctx[ASGI]
     if not callable(app):
-        raise TypeError(f"the service 'asgi' must be an ASGI app, and is a {type(app).__name__}.")
-    sock = await ctx.listen(config.host, config.port)
+        raise _refusal(f"The service 'asgi' must be an ASGI app, and is a {type(app).__name__}.")
+    try:
+        sock = await ctx.listen(config.host, config.port)
+    except OSError as error:
+        raise _refusal(f"asgi-server {error.strerror}") from None
     state = await keep_lifespan(ctx, app)
     handle = partial(_handle, ctx.tree, ctx.id)
     current = _current(ctx.tree, ctx.id)
@@ -66,6 +69,10 @@ async def server(ctx: Context, config: Config) -> None:
     uvicorn = await ctx.keep(("uvicorn", lineage), lambda: Uvicorn(handle, sock, config.options).running())
     ctx.contribute(_SERVED, ctx.id, _Served(ctx, app, state, config.model_dump(), lineage))
     ctx.spawn(_serve, ctx, uvicorn, lineage)
+
+
+def _refusal(reason: str) -> CompositionError:
+    return CompositionError([Problem(reason)])
 
 
 async def _serve(ctx: Context, uvicorn: Uvicorn, lineage: object) -> None:

@@ -1,6 +1,7 @@
 """The rows `asgi-server` and `asgi-routers`, over real sockets."""
 
 import re
+import socket
 from contextlib import asynccontextmanager
 
 import aiohttp
@@ -104,6 +105,13 @@ async def test_new_options_keep_the_port_and_the_apps_lifespan_and_bad_ones_are_
         assert log == ["start old"]
         not_an_app = plugin(provides=[ASGI])(lambda ctx: ctx.provide(ASGI, "main:app"))
         assert "must be an ASGI app" in str(await refused(change(tree, "update", "app", not_an_app)))
+
+
+async def test_a_port_that_is_taken_is_refused_with_no_stack_frame(serving):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        async with serving(app_row([])) as (tree, _):
+            said = str(await refused(change(tree, "update", "server", config={"port": taken.getsockname()[1]})))
+    assert "Stop the program that has that port" in said and "server.py" not in said
 
 
 async def test_a_successor_takes_the_clients_over_and_none_of_them_fails(serving):
