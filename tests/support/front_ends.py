@@ -147,7 +147,9 @@ class Web:
         return next((ask for ask in self._page.state["asks"] if ask["id"] not in answered), None)
 
     def _rests(self, start):
-        return '"items"' in self._page.heard[start:] and not self._page.state["turn"]
+        """Frames come apart from replies, and one that was cut short says nothing of the turn."""
+        page = self._page
+        return '"kind": "user"' in page.heard[start:] and not (page.state["behind"] or page.state["turn"])
 
 
 @asynccontextmanager

@@ -64,9 +64,10 @@ class View:
             page.state["sent"] += 1
             if monotonic() > deadline:
                 page.wake.set()
-                return frame | {"items": fresh}
+                return frame | page.news(behind=True) | {"items": fresh}  # so the topics below are out of date
         turn = {"doing": state.doing, "since": state.since, "waiting": list(state.waiting.values())}
         frame |= page.news(
+            behind=False,
             draft=self._rendered_draft(hide),
             asks=[_frames.of_ask(id, ask) for id, ask in state.questions.items()],
             turn=turn if conversation.busy else None,
