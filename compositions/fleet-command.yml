@@ -3,6 +3,7 @@
 - id: fleet-engines
   group: true
   disabled: true
+  isolate: {sessions: true}  # a build has a store of its own
   config:
     - {id: session-persistence-postgres, name: session-persistence-postgres}
     - include: ./fleet/temporal.yml

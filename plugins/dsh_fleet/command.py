@@ -35,15 +35,17 @@ def _parser() -> argparse.ArgumentParser:
 
 
 async def _main(ctx: Context, argv: Sequence[str]) -> int:
-    args = parse_options(ctx, _parser(), argv)
+    parser = _parser()
+    args = parse_options(ctx, parser, argv)
+    name = parser.prog.removesuffix(" fleet")
     try:
         if args.command == "status":
             return await _status(ctx, args.json)
         from .dev import run
 
-        return await run(args.data or home() / "fleet", args.workers, args.worker_patch)
+        return await run(args.data or home() / "fleet", args.workers, args.worker_patch, name)
     except SessionError as error:
-        print(f"dsh: {error}", file=sys.stderr)
+        print(f"{name}: {error}", file=sys.stderr)
         return 1
 
 

@@ -16,6 +16,7 @@ from glob import glob
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import anyio
 from anyio.abc import Process
@@ -31,7 +32,8 @@ Install PostgreSQL and Temporal's command line in one of these ways:
   brew install postgresql temporal"""
 
 
-async def run(folder: Path, workers: int, patches: Sequence[str]) -> int:
+async def run(folder: Path, workers: int, patches: Sequence[str], name: str) -> int:
+    """*name* is that of this command, which in a build is not `dsh`."""
     programs = _find_programs()
     folder = folder.absolute()
     try:
@@ -42,10 +44,11 @@ async def run(folder: Path, workers: int, patches: Sequence[str]) -> int:
         url, postgres = await _start_postgres(running, programs, folder)
         address, temporal = await _start_temporal(running, programs["temporal"], folder)
         variables = {"DSH_POSTGRES_URL": url, "TEMPORAL_ADDRESS": address}
-        _write_private(folder / "env", "".join(f"export {name}={value}\n" for name, value in variables.items()))
+        exports = [f"export {key}={shlex.quote(value)}\n" for key, value in variables.items()]
+        _write_private(folder / "env", "".join(exports))
         # What the user has set for a real Temporal, such as a key, is not for this one.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("TEMPORAL_")}
-        command = [sys.executable, "-P", "-c", _DSH, "worker", "--watch", *(f"--patch={patch}" for patch in patches)]
+        command = [*_own_command(), "worker", "--watch", *(f"--patch={patch}" for patch in patches)]
         children = {
             f"PostgreSQL (see {folder}/postgres.log)": postgres,
             f"Temporal (see {folder}/temporal.log)": temporal,
@@ -54,8 +57,17 @@ async def run(folder: Path, workers: int, patches: Sequence[str]) -> int:
             worker = _child(command, signal.SIGINT, env=environment | variables)
             children[f"Worker {number}"] = await running.enter_async_context(worker)
         print(f"A fleet with {workers} worker(s) is running, until Ctrl-C. In another terminal:\n")
-        print(f'  . {shlex.quote(str(folder / "env"))}\n  dsh --patch fleet "a task"\n  dsh fleet status\n', flush=True)
+        print(f"  . {shlex.quote(str(folder / 'env'))}")
+        print(f'  {name} --patch fleet "a task"\n  {name} fleet status\n', flush=True)
         return await _watch(children, workers)
+
+
+def _own_command() -> list[str]:
+    """What ran this process, less its arguments, so that a build's workers have the build's rules, roles and tools."""
+    arguments = sys.argv[1:]
+    if not {"fleet", "dev"} <= set(arguments):  # a program made them up, so running it again could do anything
+        return [sys.executable, "-P", "-c", _DSH]
+    return [sys.executable, *sys.orig_argv[1 : -len(arguments)]]
 
 
 async def _watch(children: dict[str, Process], workers: int) -> int:
@@ -84,16 +96,20 @@ def _find_programs() -> dict[str, str]:
 
 async def _start_postgres(running: AsyncExitStack, programs: dict[str, str], folder: Path) -> tuple[str, Process]:
     own, log = folder / "postgres", folder / "postgres.log"
-    data, password_file = own / "data", own / "password"
+    # The address names a passfile, which the store hides from the agent. With the password it could approve its calls.
+    data, password_file, passfile = own / "data", own / "password", folder / "pgpass"
     account = {"user": "nobody"} if os.geteuid() == 0 else {}  # PostgreSQL refuses to run as root
     if not (data / "PG_VERSION").exists():
         own.mkdir(0o700, exist_ok=True)
-        _write_private(password_file, secrets.token_hex(16))
+        _write_private(password_file, password := secrets.token_hex(16))
+        _write_private(passfile, f"*:*:*:dsh:{password}\n")
         for path in (own, password_file) if account else ():
             shutil.chown(path, "nobody")
         options = ["-U", "dsh", "-A", "scram-sha-256", f"--pwfile={password_file}", "-E", "UTF8", "--locale=C"]
         async with _child([programs["initdb"], "-D", data, *options], signal.SIGINT, log, cwd="/", **account) as making:
-            if await making.wait():
+            failed = await making.wait()
+            password_file.unlink()
+            if failed:
                 advice = " It runs as the user nobody, who must be able to reach --data." if account else ""
                 raise SessionError(f"PostgreSQL could not make its files: {_last_line(log)}{advice}")
     port = _free_port()
@@ -101,7 +117,7 @@ async def _start_postgres(running: AsyncExitStack, programs: dict[str, str], fol
     server = _child([programs["postgres"], "-D", data, *address, "-k", ""], signal.SIGINT, log, cwd="/", **account)
     process = await running.enter_async_context(server)
     await _wait_for("PostgreSQL", process, [programs["pg_isready"], *address, "-U", "dsh", "-d", "postgres"], log)
-    return f"postgresql://dsh:{password_file.read_text()}@127.0.0.1:{port}/postgres", process
+    return f"postgresql://dsh@127.0.0.1:{port}/postgres?passfile={quote(str(passfile))}", process
 
 
 async def _start_temporal(running: AsyncExitStack, program: str, folder: Path) -> tuple[str, Process]:

@@ -7,13 +7,14 @@ from contextlib import asynccontextmanager
 from datetime import timedelta
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import anyio
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 from pydantic.alias_generators import to_camel
 
-from dsh_core import Context, Service, mask, plugin
+from dsh_core import CompositionError, Context, Problem, Service, mask, plugin
 from dsh_credentials.seam import SECRETS, Secrets
 from dsh_sessions.seam import SessionError
 
@@ -46,8 +47,6 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
-        if not find_spec("temporalio"):
-            raise ValueError("Temporal's SDK is not installed. Install 'dsh-py[fleet]'")
         if bool(self.cert_file) != bool(self.key_file):
             raise ValueError("certFile and keyFile go together. Give both, or neither")
         if self.tls is False and (self.ca_file or self.cert_file):
@@ -134,7 +133,16 @@ TEMPORAL = Service[Temporal]("temporal")
 @plugin(provides=[TEMPORAL], config=Config)
 def temporal(ctx: Context, config: Config) -> None:
     """Connect to Temporal, with TLS or an API key if they are given."""
+    if not find_spec("temporalio"):
+        raise CompositionError([Problem("A fleet needs Temporal's SDK. Install it with: pip install 'dsh-py[fleet]'")])
     files = {"caFile": config.ca_file, "certFile": config.cert_file, "keyFile": config.key_file}
     ca, cert, key = (ctx.path(path, name) if path else None for name, path in files.items())
     ctx.contribute(SECRETS, ctx.id, Secrets(variables=["TEMPORAL_API_KEY"], files=[key] if key else []))
-    ctx.provide(TEMPORAL, Temporal(config, *(path.read_bytes() if path else None for path in (ca, cert, key))))
+    ctx.provide(TEMPORAL, Temporal(config, *map(_read, files, (ca, cert, key))))
+
+
+def _read(setting: str, path: Path | None) -> bytes | None:
+    try:
+        return path.read_bytes() if path else None
+    except OSError as error:
+        raise CompositionError([Problem(f"Cannot read {setting}, {path}: {error.strerror}.")]) from None

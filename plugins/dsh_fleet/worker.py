@@ -32,6 +32,10 @@ _BEAT = 1.0
 _REPORT_EVERY = 5.0
 _HURRIED_GRACE = 2.0
 """What a step gets after Ctrl-C, or once Temporal has given its session to another worker."""
+_IS_A_CLIENT = (
+    "This worker has the patch `fleet`, so it would pass its turns on and run none. "
+    "Take that out of its composition, and give it to the clients alone: --patch fleet."
+)
 
 
 class Config(Settings):
@@ -56,6 +60,9 @@ class Worker:
         description = "Run the turns of a fleet's sessions, until SIGTERM."
         parse_options(self._ctx, argparse.ArgumentParser("dsh worker", description=description), argv)
         self._draining = False
+        if any(row.name == "fleet-agents" and row.state == "active" for row in self._ctx.tree.rows()):
+            print(f"dsh: {_IS_A_CLIENT}", file=sys.stderr)
+            return 2
         try:
             await self._temporal.check()
             await self._tables.report(self._report())

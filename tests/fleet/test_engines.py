@@ -1,8 +1,10 @@
 """Reaching the engines, and failing to."""
 
 import asyncio
+import json
 import os
 import re
+import shlex
 import socket
 import ssl
 import subprocess
@@ -18,6 +20,7 @@ from dsh_core import CompositionError, Tree
 from dsh_sessions.seam import SessionError
 from tests.support import waiting
 from tests.support.engines import free_port
+from tests.support.model_server import call
 from tests.support.parts import DSH, program
 
 
@@ -36,6 +39,26 @@ def test_with_no_temporal_named_a_worker_says_what_to_set(fleet, work, monkeypat
     monkeypatch.delenv("TEMPORAL_ADDRESS")
     done = subprocess.run([DSH, "worker"], capture_output=True, text=True)
     assert done.returncode == 1 and "Set TEMPORAL_ADDRESS" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_worker_that_is_also_a_client_is_refused(fleet, work):
+    done = subprocess.run([DSH, "worker", "--patch", "fleet"], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 2 and "give it to the clients alone" in done.stderr
+
+
+@pytest.mark.parametrize("command", [["worker"], ["web", "--patch", "fleet"]])
+def test_help_needs_no_engine(command, work, monkeypatch):
+    monkeypatch.delenv("DSH_POSTGRES_URL", raising=False)
+    monkeypatch.delenv("TEMPORAL_ADDRESS", raising=False)
+    done = subprocess.run([DSH, *command, "--help"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "") and done.stdout.startswith(f"usage: dsh {command[0]}")
+
+
+async def test_a_certificate_that_cannot_be_read_is_named_with_no_stack_frame(tmp_path):
+    with pytest.raises(CompositionError, match=r"Cannot read caFile, .*ca\.pem") as refusal:
+        async with Tree.open([{"id": "t", "name": "temporal", "config": {"caFile": str(tmp_path / "ca.pem")}}]):
+            pass
+    assert "temporal.py" not in str(refusal.value)
 
 
 @pytest.fixture
@@ -96,12 +119,16 @@ def test_dev_says_how_to_install_the_engines(work):
     assert done.returncode == 1 and "temporalio-cli" in done.stderr
 
 
-def test_dev_runs_a_task_and_leaves_nothing_running(model, work, tmp_path):
+def test_dev_runs_a_task_with_a_builds_own_rows_and_leaves_nothing_running(model, work, tmp_path):
     program("postgres"), program("temporal")
-    model.will("From the dev fleet.")
+    role = {"id": "builder", "name": "agent-role", "config": {"default": True, "system": "You work for Acme."}}
+    build = tmp_path / "acme.yml"
+    build.write_text(json.dumps([{"include": "headless"}, role]))
+    acme = [sys.executable, "-c", f"from dsh_core import main; exit(main(profile={str(build)!r}, name='acme'))"]
     with tempfile.TemporaryDirectory() as data:
+        model.will(call("read", file_path=f"{data}/pgpass"), "From the dev fleet.")
         os.chmod(data, 0o755)  # under root, PostgreSQL runs as nobody
-        command = [DSH, "fleet", "dev", "--data", data, "--workers", "1", "--worker-patch", model.patch(tmp_path)]
+        command = [*acme, "fleet", "dev", "--data", data, "--workers", "1", "--worker-patch", model.patch(tmp_path)]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as dev:
             try:
                 assert "is running" in dev.stdout.readline()
@@ -109,6 +136,11 @@ def test_dev_runs_a_task_and_leaves_nothing_running(model, work, tmp_path):
                     ["sh", "-c", f". {data}/env; {DSH} --patch fleet Go"], input="", capture_output=True, text=True
                 )
                 assert task.stdout == "From the dev fleet.\n", task.stderr
+                assert "You work for Acme." in model.requests[-1].system
+                password = Path(data, "pgpass").read_text().strip().rpartition(":")[2]
+                assert password not in model.requests[-1].results[-1] + Path(data, "env").read_text()
+                status = ["sh", "-c", f". {data}/env; {shlex.join(acme)} fleet status"]
+                assert "serving" in subprocess.run(status, stdout=subprocess.PIPE, text=True).stdout
             finally:
                 dev.terminate()
         ports = re.findall(r"127.0.0.1:(\d+)", Path(data, "env").read_text())
