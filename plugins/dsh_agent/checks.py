@@ -19,11 +19,14 @@ def unknown_names(
         tools = None
     if gen.get(LLM) is None:
         model = None
+    known = gen.contributions(TOOLS)
     for index, name in enumerate(tools or ()):
         if fault := unknown_tool(gen, name):
             yield Finding(fault, ("tools", index))
         elif "*" in name:
             yield Finding(f"this list takes whole names, so {name!r} matches no tool.", ("tools", index))
+        elif name not in known and (meant := next((tool for tool in known if tool.lower() == name.lower()), None)):
+            yield Finding(f"case matters in this list, so write {meant!r} for {name!r}.", ("tools", index))
     if model and (fault := _model_fault(gen, model)):
         yield Finding(fault, ("model",))
     if role and role not in (roles := gen.contributions(ROLES)):

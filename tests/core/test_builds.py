@@ -128,6 +128,12 @@ def test_check_reports_an_unknown_tool_and_starts_a_third_partys_row_only_when_a
     assert "wirte" in sure and "deploy" not in sure
 
 
+def test_check_reports_a_roles_tool_that_is_in_the_wrong_case(tmp_path):
+    (tmp_path / "role.yml").write_text("- {id: reader, name: agent-role, config: {tools: [Read, grep]}}")
+    done = subprocess.run([DSH, "check", "--patch", tmp_path / "role.yml"], capture_output=True, text=True)
+    assert done.returncode == 2 and "write 'read' for 'Read'" in done.stderr and "grep" not in done.stderr
+
+
 def test_freeze_pins_what_the_build_uses_and_what_that_needs():
     pins = dict(line.split("==") for line in run("acme", "freeze").stdout.splitlines())
     assert pins["acme"] == "1.2.0" and {"dsh-py", "pydantic-core", "pexpect", "ptyprocess"} <= pins.keys()
