@@ -75,7 +75,7 @@ class Sending:
         if key in self._kept.sent:
             return await _outcome(*self._kept.sent[key])
         if attached:
-            blocks = [Text(text), *attached] if text.strip() else attached
+            blocks: list[Text | Image] = [Text(text), *attached] if text.strip() else [*attached]
             submission = view.conversation.submit(blocks, steer=True, mentions=True)
         else:
             submission = view.conversation.enter(text)
