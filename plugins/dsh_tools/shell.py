@@ -102,8 +102,8 @@ def shell(ctx: Context, config: ToolConfig) -> None:
     ) -> ToolResult:
         """Run a shell command, such as a script, tests, git, mv or rm.
 
-    Each gets a fresh bash with no input. What it leaves running is killed.
-    """
+        Each gets a fresh bash with no input. What it leaves running is killed.
+        """
         if "\0" in command or len(command.encode()) > _MAX_COMMAND_BYTES:
             raise ToolError(
                 f"A command holds at most {_MAX_COMMAND_BYTES} bytes, and no NUL. Write a script and run that."
