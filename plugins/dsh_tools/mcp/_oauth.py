@@ -11,8 +11,8 @@ import anyio
 from dsh_wire.seam import Http, WireError
 
 from ..seam import ToolError
+from . import token_folder
 from ._connection import SignInNeeded
-from ._registry import token_folder
 
 if TYPE_CHECKING:
     import httpx2

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dsh_core import Event, Generation, Point, home
+from dsh_core import Event, Generation, Point
 
 if TYPE_CHECKING:
     from ._server import Server
@@ -24,7 +24,3 @@ def servers_in(gen: Generation, cwd: Path) -> dict[str, Server]:
     for find in gen.contributions(PROJECT_SERVERS).values():
         servers = {**find(cwd), **servers}
     return servers
-
-
-def token_folder() -> Path:
-    return home() / "mcp-oauth-v1"

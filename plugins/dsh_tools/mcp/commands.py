@@ -17,7 +17,8 @@ from dsh_llm.seam import Block, Json, Text
 from dsh_setup.seam import DOCTOR, Diagnosis
 
 from ..seam import ToolError
-from ._registry import START_TRUSTED, servers_in, token_folder
+from . import token_folder
+from ._registry import START_TRUSTED, servers_in
 
 if TYPE_CHECKING:
     from ._server import Server
