@@ -22,7 +22,8 @@ from dsh_sessions.seam import SESSIONS, Events, Session, SessionError, Sessions
 
 from .agent import LiveAgent
 from .config import Settings
-from .seam import AGENTS, LOOP, RUNNERS, Options, Runner, Turn, logged_options, resumed_options
+from .seam import AGENTS, LOOP, RUNNERS, Options, Runner, Turn
+from .seam.resuming import logged_options, resumed_options
 
 REMEMBERED = 256
 """For how many closed agents the pool keeps the options that a log cannot give back, such as the answerer."""

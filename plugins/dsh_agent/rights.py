@@ -11,7 +11,8 @@ from dsh_sandbox.seam import MODES, Mode
 from dsh_tools.seam import Caller
 
 from .questions import is_relay
-from .seam import CEILINGS, Options, Role, default_mode
+from .seam import CEILINGS, Options, Role
+from .seam.resuming import default_mode
 
 
 def tightest(*modes: Mode | None) -> Mode | None:

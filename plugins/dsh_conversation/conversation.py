@@ -244,7 +244,7 @@ class LiveConversation:
     # A submission's way, in a task of its own
 
     def _start(self, message: Message, work: Callable[[Submission], Awaitable[None]]) -> Submission:
-        submission, state = Submission(message.id), self.state
+        submission, state = Submission(id=message.id), self.state
         if self._closed or len(self._pending) > MAX_WAITING:
             full = f"This session has {MAX_WAITING} prompts waiting. Let it catch up."
             self._fail(submission, CommandError("This conversation has been closed." if self._closed else full))
@@ -331,7 +331,7 @@ class LiveConversation:
         result = await (await self._binding.get()).drive()
         for held in left:
             message, spec = Message.from_json(held["message"]), TurnSpec().with_json(held["spec"])
-            submission = Submission(message.id)
+            submission = Submission(id=message.id)
             try:
                 if prompt := await self._run_command(message, submission) if held["command"] else message:
                     result = await self._turn(prompt, spec if held["spec"] else None, submission)

@@ -14,8 +14,6 @@ from dsh_sessions.seam import SESSIONS, SessionError
 
 from .seam import POSTGRES
 
-__all__ = ["postgres"]
-
 _VARIABLE = "DSH_POSTGRES_URL"
 
 

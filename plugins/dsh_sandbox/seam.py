@@ -28,7 +28,6 @@ __all__ = [
     "SandboxError",
     "Terminal",
     "Terminals",
-    "within",
 ]
 
 Mode = Literal["read-only", "workspace-write", "danger-full-access"]

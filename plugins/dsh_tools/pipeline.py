@@ -27,7 +27,6 @@ from ._config import Settings
 from .seam import (
     EXECUTE,
     OFFER,
-    OVERRIDES,
     PIPELINE,
     POST_EXECUTE,
     PRE_EXECUTE,
@@ -41,6 +40,7 @@ from .seam import (
     ToolsMode,
     unknown_tool,
 )
+from .seam.calls import OVERRIDES
 from .seam.refusals import way_on
 
 T = TypeVar("T")

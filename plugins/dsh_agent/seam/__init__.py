@@ -12,22 +12,18 @@ from .agents import (
     Runner,
     Runners,
     TurnResult,
-    as_message,
 )
 from .options import LATER, ROLES, Limits, Options, Role, TurnSpec
-from .resuming import default_mode, logged_options, resumed_options
 from .state import AGENT_STATE, AgentState, OpenQuestion, OpenTurn, QueuedPrompt, notify
 from .subagents import run_subagent, subagent_options
 from .turns import (
     BEFORE_END,
     BEFORE_STEP,
-    CEILINGS,
     COMPACTOR,
     LOOP,
     PROMPT,
     PROMPTER,
     SESSION_START,
-    STEP_FACTS,
     TRACER,
     TURN_ENDING,
     Compactor,
@@ -39,12 +35,18 @@ from .turns import (
     progress,
 )
 
+# isort: split
+# These are shared among dsh's own packages. They are not public, and may change.
+from .agents import as_message as as_message
+from .resuming import resumed_options as resumed_options
+from .turns import CEILINGS as CEILINGS
+from .turns import STEP_FACTS as STEP_FACTS
+
 __all__ = [
     "AGENTS",
     "AGENT_STATE",
     "BEFORE_END",
     "BEFORE_STEP",
-    "CEILINGS",
     "COMPACTOR",
     "LATER",
     "LOOP",
@@ -53,7 +55,6 @@ __all__ = [
     "ROLES",
     "RUNNERS",
     "SESSION_START",
-    "STEP_FACTS",
     "TRACER",
     "TURN_ENDING",
     "Agent",
@@ -78,13 +79,9 @@ __all__ = [
     "Turn",
     "TurnResult",
     "TurnSpec",
-    "as_message",
-    "default_mode",
     "hold_agent",
-    "logged_options",
     "notify",
     "progress",
-    "resumed_options",
     "run_subagent",
     "subagent_options",
 ]

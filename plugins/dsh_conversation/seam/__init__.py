@@ -15,7 +15,6 @@ from .items import (
     TurnEnd,
     Update,
     UserMessage,
-    fenced,
 )
 from .service import (
     CONVERSATIONS,
@@ -29,6 +28,10 @@ from .service import (
     State,
     Submission,
 )
+
+# isort: split
+# These are shared among dsh's own packages. They are not public, and may change.
+from .items import fenced as fenced
 
 __all__ = [
     "COMMANDS",
@@ -61,5 +64,4 @@ __all__ = [
     "TurnEnd",
     "Update",
     "UserMessage",
-    "fenced",
 ]

@@ -20,7 +20,7 @@ GO_ON = Message("user", ())
 """A prompt with no message: it finishes what the log has left open, or else asks the model to go on."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, kw_only=True)
 class Submission:
     """Something that the user sent, and what has become of it."""
 
@@ -50,7 +50,7 @@ Ask = ApprovalRequest | tuple[Question, ...] | Choice
 """Something that waits for the user's answer."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, kw_only=True)
 class State:
     """What is under way, for a front end to draw. It is the conversation's own: read it, and change nothing."""
 

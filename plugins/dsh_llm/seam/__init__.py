@@ -16,7 +16,6 @@ from .calls import (
     Retry,
     Route,
     Stream,
-    probe_model,
 )
 from .chunks import (
     BlockEnd,
@@ -44,6 +43,10 @@ from .messages import (
     ToolSpec,
 )
 from .models import Effort, ModelInfo, Prices, RetryPolicy
+
+# isort: split
+# These are shared among dsh's own packages. They are not public, and may change.
+from .calls import probe_model as probe_model
 
 __all__ = [
     "DEFAULT_MODEL",
@@ -86,5 +89,4 @@ __all__ = [
     "ToolRemoval",
     "ToolSpec",
     "Usage",
-    "probe_model",
 ]

@@ -1,12 +1,21 @@
 """The session seam: an append-only log of events, from which every request and all state are derived."""
 
-from .codec import decode, encode, event_of
 from .events import Events, EventType
 from .folds import Fold, unrewound
 from .history import History
 from .log import SESSIONS, LogEvent, Session, SessionError, SessionInfo, Store
-from .open_log import OpenLog, check_owner, joined, now, up_to
 from .sharing import Draft, FullSession, FullStore, Sessions, flush
+
+# isort: split
+# These are shared among dsh's own packages. They are not public, and may change.
+from .codec import decode as decode
+from .codec import encode as encode
+from .codec import event_of as event_of
+from .open_log import OpenLog as OpenLog
+from .open_log import check_owner as check_owner
+from .open_log import joined as joined
+from .open_log import now as now
+from .open_log import up_to as up_to
 
 __all__ = [
     "SESSIONS",
@@ -18,19 +27,11 @@ __all__ = [
     "FullStore",
     "History",
     "LogEvent",
-    "OpenLog",
     "Session",
     "SessionError",
     "SessionInfo",
     "Sessions",
     "Store",
-    "check_owner",
-    "decode",
-    "encode",
-    "event_of",
     "flush",
-    "joined",
-    "now",
     "unrewound",
-    "up_to",
 ]

@@ -34,12 +34,13 @@ class History:
     """Each message, with the `seq` of the event that holds it."""
     title: str
     """The session's title so far."""
+    settled: int
+    """The `seq` of the last event that made earlier streamed text obsolete."""
 
     def __init__(self, events: Iterable[LogEvent] = ()) -> None:
         self.entries = []
         self.title = ""
         self.settled = -1
-        """The `seq` of the last event that made earlier streamed text obsolete."""
         # `entries` is replaced, never edited, below its length at the end of a turn, so these stay good.
         self._turn_ends: dict[int, tuple[list[Entry], int]] = {0: ([], 0)}
         self._turn: int | None = None

@@ -3,7 +3,6 @@
 from .calls import (
     EXECUTE,
     OFFER,
-    OVERRIDES,
     PIPELINE,
     POST_EXECUTE,
     PRE_EXECUTE,
@@ -15,7 +14,6 @@ from .calls import (
     ToolError,
     ToolResult,
     offered_tools,
-    unknown_tool,
 )
 from .escapes import without_escapes
 from .events import INNER_CALL, INNER_RESULT
@@ -25,6 +23,10 @@ from .refusals import sandbox_notes
 from .services import IMAGES, SPILL, TOOLS_MODE, WEB_SEARCH, Images, SearchHit, Spill, ToolsMode, WebSearch
 from .threads import in_thread
 
+# isort: split
+# These are shared among dsh's own packages. They are not public, and may change.
+from .calls import unknown_tool as unknown_tool
+
 __all__ = [
     "EXECUTE",
     "IMAGES",
@@ -32,7 +34,6 @@ __all__ = [
     "INNER_RESULT",
     "JOBS",
     "OFFER",
-    "OVERRIDES",
     "PIPELINE",
     "POST_EXECUTE",
     "PRE_EXECUTE",
@@ -59,6 +60,5 @@ __all__ = [
     "make_tool",
     "offered_tools",
     "sandbox_notes",
-    "unknown_tool",
     "without_escapes",
 ]
