@@ -3,6 +3,7 @@
 `python -m tests.promises.surface` adds the new lines to surface.txt. It never removes one.
 """
 
+import ast
 import importlib
 import inspect
 import json
@@ -10,6 +11,7 @@ import os
 import re
 import subprocess
 import tempfile
+import textwrap
 import typing
 from importlib.metadata import distribution
 from pathlib import Path
@@ -19,6 +21,7 @@ from tests.support.parts import DSH, ROOT
 RECORD = Path(__file__).with_name("surface.txt")
 PATCHES = {"goals", "workflows", "terminals", "persistent-bash", "working-directory", "postgres", "fleet"}
 MADE_BY_DSH = {"Bench", "Child", "Context", "Edit", "Generation", "Tree", "Harness", "TurnStream"}
+MADE_BY_DSH |= {"Response", "Setting", "SyncHarness", "SyncTree", "SyncTurnStream", "ToolFinished", "ToolStarted"}
 PROTOCOL_METHODS = {"__call__", "__getitem__", "__contains__", "__iter__", "__aiter__", "__enter__", "__aenter__"}
 
 
@@ -27,7 +30,7 @@ def recorded():
 
 
 def current():
-    return {*python(), *plugins(), *profiles(), *flags()}
+    return {*python(), *plugins(), *profiles(), *tools(), *flags(), *slash_commands()}
 
 
 def python():
@@ -49,6 +52,8 @@ def describe(name, value):
         yield from (f"{name} has {choice!r}" for choice in typing.get_args(value))
     elif isinstance(value, str):
         yield f"{name} = {str(value)!r}"
+    elif isinstance(value, tuple):
+        yield from (f"{name} has {item!r} at {place}" for place, item in enumerate(value))
     elif inspect.isclass(value) and not typing.get_origin(value):
         yield from members(name, value)
 
@@ -57,6 +62,7 @@ def members(name, cls):
     yield from (f"{name} is {base.__name__}" for base in cls.__mro__[1:] if issubclass(base, Exception | str))
     ours = [base for base in reversed(cls.__mro__) if base.__module__.startswith("dsh_")]
     found = {key: value for base in ours for key, value in (inspect.get_annotations(base) | dict(vars(base))).items()}
+    yield from (f"{name}.{key}" for base in ours for key in attributes(base) if not key.startswith("_"))
     for key, value in found.items():
         value = getattr(value, "__func__", value)
         if key == "__init__" and value.__module__.startswith("dsh_") and cls.__name__ not in MADE_BY_DSH:
@@ -65,6 +71,19 @@ def members(name, cls):
             yield f"{name}.{key}"
             if inspect.isfunction(value):
                 yield from signature(f"{name}.{key}", value)
+            elif key.isupper() and isinstance(value, str):
+                yield f"{name}.{key} = {str(value)!r}"
+
+
+def attributes(cls):
+    """Those that a hand-written `__init__` sets, which the manual's reference lists too."""
+    init = vars(cls).get("__init__")
+    if not inspect.isfunction(init) or init.__code__.co_filename != inspect.getfile(cls):
+        return
+    for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(init)))):
+        match node:
+            case ast.Attribute(value=ast.Name(id="self"), ctx=ast.Store()):
+                yield node.attr
 
 
 def signature(name, function):
@@ -133,9 +152,20 @@ def profiles():
         yield from (f"profile {name} has {id}" for id in own)
 
 
+def tools():
+    """The names of the tools of `base`, which approval rules, roles and hooks are written with."""
+    for row in json.loads(dsh("tree", "base", "--start", "--json"))["rows"]:
+        yield from (f"tool {name}" for name in row["contributions"].get("tools", ()))
+
+
+def slash_commands():
+    return (f"slash command {name}" for name in re.findall(r"(?m)^/\S+", dsh("headless", "/help")))
+
+
 def flags():
     commands = [(), *((name,) for name in ("check", "tree", "plugins", "schema", "new-plugin", "freeze"))]
-    commands += [(name,) for name in installed("dsh.compositions") - {"base", "bare", "worker", *PATCHES}]
+    apps = installed("dsh.compositions") - {"base", "bare", *PATCHES}
+    commands += [(name.removesuffix("-command"),) for name in apps]  # `dsh fleet` runs `fleet-command`
     for command in commands:
         text = dsh(*command, "--help")
         yield " ".join(["command dsh", *command])
