@@ -13,13 +13,14 @@ from pathlib import Path
 
 import anyio
 
-from dsh_checkpoints.seam import CHECKPOINTS, CheckpointError, Checkpoints
+from dsh_agent.seam import notify
+from dsh_checkpoints.seam import CHECKPOINTS, FILES_STAY, CheckpointError, Checkpoints
 from dsh_core import MAIN, Context, optional, plugin
 
 from . import importer
 from .folder import private, write_all
 from .lines import dump
-from .seam import SESSIONS, Session, SessionError, SessionInfo, Sessions, Store, encode, flush
+from .seam import SESSIONS, Events, Session, SessionError, SessionInfo, Sessions, Store, encode, flush, unrewound
 from .transcript import as_markdown, as_text, one_line, plain
 
 
@@ -129,12 +130,21 @@ async def _rewind(store: Store, args: Namespace) -> None:
         for warning in session.warnings:
             _warn(warning)
         if not (args.files_only or args.undo):
+            standing = _standing_turns(session)
             session.rewind(args.turn)
             await flush(session)
             _warn(f"Session {args.id!r} goes on from the end of turn {args.turn}.")
+            taken_back = standing - _standing_turns(session)
+            if args.checkpoints and not args.files and taken_back.intersection(args.checkpoints.turns(session)):
+                notify(session, FILES_STAY, source="rewind")
+                _warn("Files stay as they are, and the model is told so.")
         if restores:
             await _restore(args.checkpoints, session, args)
-            await flush(session)
+        await flush(session)
+
+
+def _standing_turns(session: Session) -> set[int]:
+    return {start["turn"] for event in unrewound(session.events) if (start := Events.TURN_START.of(event))}
 
 
 async def _restore(checkpoints: Checkpoints, session: Session, args: Namespace) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import cast
 
 from dsh_agent.seam import AGENT_STATE, Prompt, notify
-from dsh_checkpoints.seam import CHECKPOINTS, CheckpointError, Checkpoints
+from dsh_checkpoints.seam import CHECKPOINTS, FILES_STAY, CheckpointError, Checkpoints
 from dsh_core import Generation
 from dsh_llm.seam import Message, Text
 from dsh_sessions.seam import Events, Session, unrewound
@@ -17,7 +17,6 @@ from dsh_tools.seam import JOBS
 from ..seam import GO_ON, Chat, Command, CommandError, Conversation, Diff
 
 _WHAT = {"both": "The conversation and the files", "conversation": "Only the conversation", "files": "Only the files"}
-_FILES_STAY = "The conversation was rewound, but the files were not: they keep the changes of the turns taken back."
 
 
 @dataclass(slots=True)
@@ -95,11 +94,11 @@ async def _rewind(chat: Chat, gen: Generation, argument: str) -> None:
             restored = await restore(session, min(earliest.numbers), before=True, overwrite=overwrite)
         except CheckpointError:
             if what == "both":
-                notify(session, _FILES_STAY, source="rewind")
+                notify(session, FILES_STAY, source="rewind")
             raise
         chat.show(f"{restored} /rewind undo takes that back." if restored.changed else str(restored))
     elif has_files:
-        notify(session, _FILES_STAY, source="rewind")
+        notify(session, FILES_STAY, source="rewind")
         chat.show("Files stay as they are, and the model is told so.")
 
 
@@ -152,7 +151,7 @@ async def _retry(chat: Chat, gen: Generation, argument: str) -> Prompt:
     last = turns[0]
     await conversation.rewind(last.follows)
     if (checkpoints := gen.get(CHECKPOINTS)) and last.numbers.intersection(checkpoints.turns(session)):
-        notify(session, _FILES_STAY, source="rewind")
+        notify(session, FILES_STAY, source="rewind")
     return last.prompt.content
 
 
