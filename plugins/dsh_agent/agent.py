@@ -67,7 +67,9 @@ class _Work:
 
 
 class LiveAgent:
-    def __init__(self, ctx: Context, host: AgentOwner, session: Session, options: Options, parent: Turn | None) -> None:
+    def __init__(
+        self, ctx: Context, owner: AgentOwner, session: Session, options: Options, parent: Turn | None
+    ) -> None:
         self.id = session.info.id
         self.session = session
         self.choices = Choices(session, options)
@@ -77,7 +79,7 @@ class LiveAgent:
         self._holds = 0
         self.subagent_listeners = Listeners[Agent, AgentEvent](self.id)
         self._ctx = ctx
-        self._host = host
+        self._owner = owner
         self._listeners = Listeners[AgentEvent](self.id)
         self._state: dict[str, Any] = {}
         self._resources = AsyncExitStack()
@@ -277,7 +279,7 @@ class LiveAgent:
                 await self.drive()
 
         if not (self._paused and self.busy):
-            self._host.spawn(drive)
+            self._owner.spawn(drive)
 
     def pause(self) -> None:
         self._paused = self.busy
@@ -330,7 +332,7 @@ class LiveAgent:
             yield
         finally:
             self._holds -= 1
-            self._host.rest()
+            self._owner.rest()
 
     async def recover(self, continuing: bool) -> None:
         """Tidy up after a process that died. Unless *continuing*, its turn is closed, if it waits for nobody."""
@@ -370,7 +372,7 @@ class LiveAgent:
         finally:
             if not self.busy and not self.state.turn:
                 self._given_meanwhile = None
-            self._host.rest()
+            self._owner.rest()
 
     # Turns and their permissions
 

@@ -35,7 +35,7 @@ class Binding:
         feed: Feed,
         options: Options,
         *,
-        home: Path,
+        origin: Path,
         resident: bool,
         follows: bool,
         wake: Callable[[], None] | None,
@@ -44,7 +44,7 @@ class Binding:
         self.agent: Runner | None = None
         """Only while it is kept open."""
         self._ctx, self._tasks, self._feed = ctx, tasks, feed
-        self._home, self._resident, self._follows, self._wake = home, resident, follows, wake
+        self._origin, self._resident, self._follows, self._wake = origin, resident, follows, wake
         self._chosen = replace(options, plan=False)
         """What this user asked for. A session that is resumed has its own say in the rest."""
         self._last = options
@@ -97,7 +97,7 @@ class Binding:
     async def view(self, id: str) -> None:
         with self._ctx.lease() as gen:
             store = gen[SESSIONS]
-        events = await store.read(id, self._home, warn=logging.getLogger("dsh").warning)
+        events = await store.read(id, self._origin, warn=logging.getLogger("dsh").warning)
         await self.release()
         self.id = id
         self._feed.load(id, events)
@@ -126,7 +126,7 @@ class Binding:
             agents = gen[AGENTS]
         async with AsyncExitStack() as stack:
             given = self._last if self._heard and id == self.id else self._chosen
-            opening = agents.open(id, replace(given, cwd=self._home, plan=False), create=create)
+            opening = agents.open(id, replace(given, cwd=self._origin, plan=False), create=create)
             opened = await stack.enter_async_context(opening)
             if self.id not in (None, opened.id):
                 await self.release()
@@ -144,8 +144,8 @@ class Binding:
         if not agent:
             return
         self._last = agent.options
-        if agent.options.cwd != self._home:  # the store and the pool know a session by the folder that it began in
-            agent.options = replace(agent.options, cwd=self._home)
+        if agent.options.cwd != self._origin:  # the store and the pool know a session by the folder that it began in
+            agent.options = replace(agent.options, cwd=self._origin)
         self._follow()
         with anyio.CancelScope(shield=True):
             await self._open.aclose()
@@ -179,7 +179,7 @@ class Binding:
                     await anyio.lowlevel.checkpoint_if_cancelled()
                     with self._ctx.lease() as gen:
                         sessions = Sessions(gen[SESSIONS])
-                    await follow(self._feed, sessions, self._home)
+                    await follow(self._feed, sessions, self._origin)
                 except Exception as error:
                     self._feed.emit(Notice(f"This session is no longer followed. {error}", "warning"))
 

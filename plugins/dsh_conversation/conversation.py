@@ -15,10 +15,10 @@ import anyio.lowlevel
 import anyio.to_thread
 from anyio.abc import TaskGroup
 
-from dsh_agent.seam import Agent, Options, Prompt, TurnResult, TurnSpec, notify
+from dsh_agent.seam import Agent, Options, Prompt, TurnResult, TurnSpec, as_message, notify
 from dsh_checkpoints.seam import CheckpointError
 from dsh_core import Context, Flag, ServiceError, mask
-from dsh_llm.seam import Block, Image, LlmError, Message, Text
+from dsh_llm.seam import Image, LlmError, Message, Text
 from dsh_sandbox.seam import SandboxError
 from dsh_sessions.seam import SESSIONS, Events, LogEvent, SessionError, Sessions, flush
 
@@ -66,7 +66,7 @@ class LiveConversation:
         options: Options,
         *,
         session_id: str | None,
-        home: Path | None,
+        origin: Path | None,
         resident: bool,
         remote: bool,
     ) -> None:
@@ -79,7 +79,7 @@ class LiveConversation:
             tasks,
             self._feed,
             replace(options, answerer=self._answerer),
-            home=home or options.cwd,
+            origin=origin or options.cwd,
             resident=resident,
             follows=remote,
             wake=self._wake if resident or remote else None,
@@ -190,7 +190,7 @@ class LiveConversation:
         mentions: bool = False,
         spec: TurnSpec | None = None,
     ) -> Submission:
-        message = _message(prompt)
+        message = as_message(prompt)
         return self._start(message, partial(self._take, message, _How(steer, commands, mentions, spec=spec)))
 
     def enter(self, text: str) -> Submission:
@@ -418,7 +418,7 @@ class LiveConversation:
             returned = await command.run(self, gen, argument)
         if not returned or returned is GO_ON:
             return GO_ON if returned else None
-        prompt = _message(returned)
+        prompt = as_message(returned)
         self._feed.echoed[submission.id] = line
         prompt = replace(prompt, id=submission.id, content=(*prompt.content, *message.content[1:]))
         return await self._with_attachments(prompt, returned if isinstance(returned, str) else "", typed=line)
@@ -479,13 +479,6 @@ class LiveConversation:
 async def _let_sender_go_first() -> None:
     """Whoever awaits `accepted` acknowledges it before anything comes of it."""
     await anyio.lowlevel.checkpoint()
-
-
-def _message(prompt: Prompt) -> Message:
-    if isinstance(prompt, Message):
-        return prompt
-    blocks: Sequence[Block] = [Text(prompt)] if isinstance(prompt, str) else prompt
-    return Message("user", tuple(blocks), kind="user")
 
 
 def _first_text(message: Message) -> str:

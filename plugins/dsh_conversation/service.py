@@ -28,7 +28,7 @@ class Service:
         options: Options,
         *,
         session_id: str | None = None,
-        home: Path | None = None,
+        origin: Path | None = None,
         resident: bool = False,
         remote: bool = False,
     ) -> Conversation:
@@ -39,7 +39,7 @@ class Service:
             self._tasks,
             options,
             session_id=session_id,
-            home=home,
+            origin=origin,
             resident=resident,
             remote=remote,
         )

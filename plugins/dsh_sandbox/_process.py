@@ -37,7 +37,7 @@ def as_words(argv: Sequence[str]) -> str | None:
     return line if len(line) < 2000 and line.isascii() and line.isprintable() else None
 
 
-class Command:
+class ConfinedProcess:
     """Implements `Process`. *wrapper* is the sandbox program with its options, and *launch* starts the process.
 
     A *contained* command has a process namespace of its own, which takes every descendant with it.

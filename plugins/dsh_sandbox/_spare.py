@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import anyio
 
-from ._process import Command
+from ._process import ConfinedProcess
 
 _MAX_SESSIONS = 4
 _KEEP_SECONDS = 120
@@ -43,7 +43,7 @@ class _Spare:
                 with suppress(OSError):  # held open, so that no new file can get the number of one that is deleted
                     stack.callback(os.close, os.open(path, os.O_PATH))
             self.files = _identities(recipe)
-            self.command = Command(recipe.wrapper, (), recipe.cwd, recipe.env, contained=True)
+            self.command = ConfinedProcess(recipe.wrapper, (), recipe.cwd, recipe.env, contained=True)
             self.command.cleanup.push(stack.pop_all())
 
 
@@ -55,7 +55,7 @@ class Spares:
         self._waiting: dict[str, tuple[_Spare, asyncio.TimerHandle]] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
-    def take(self, session_id: str, recipe: Recipe) -> Command | None:
+    def take(self, session_id: str, recipe: Recipe) -> ConfinedProcess | None:
         """The session's spare, if it is as good as a new sandbox made to *recipe*."""
         self._last[session_id] = recipe
         if len(self._last) > _MAX_SESSIONS:

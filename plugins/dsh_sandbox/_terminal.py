@@ -12,7 +12,7 @@ from pathlib import Path
 
 import anyio
 
-from ._process import Command, Launch
+from ._process import ConfinedProcess, Launch
 
 _ROWS, _COLUMNS = 50, 200
 # A session's leader gains a controlling terminal by opening it. In a process namespace the command leads no session,
@@ -21,7 +21,7 @@ _ATTACH = 'exec "$@" <>"$0"'
 _ATTACH_CONTAINED = 'exec setsid --wait --ctty "$@" <&1'
 
 
-class TerminalCommand(Command):
+class ConfinedTerminal(ConfinedProcess):
     """Implements `Terminal`."""
 
     def __init__(

@@ -39,10 +39,10 @@ if TYPE_CHECKING:
     from subprocess import Popen
 
     from ._landlock import SecretLayers
-    from ._process import Command, Launch
+    from ._process import ConfinedProcess, Launch
     from ._spare import Spares
 
-C = TypeVar("C", bound="Command")
+C = TypeVar("C", bound="ConfinedProcess")
 
 _PLAINEST_BUBBLEWRAP = "--ro-bind / / --dev /dev --proc /proc --unshare-pid --unshare-ipc --die-with-parent --"
 _REMEDIES = {
@@ -92,15 +92,15 @@ class LocalSandbox:
 
     async def spawn(self, argv: Sequence[str], policy: Policy, cwd: Path, env: Mapping[str, str]) -> Process:
         _need_posix()
-        from ._process import Command
+        from ._process import ConfinedProcess
 
-        return await self._launch(Command, argv, policy, cwd, env)
+        return await self._launch(ConfinedProcess, argv, policy, cwd, env)
 
     async def open(self, argv: Sequence[str], policy: Policy, cwd: Path, env: Mapping[str, str]) -> Terminal:
         _need_posix()
-        from ._terminal import TerminalCommand
+        from ._terminal import ConfinedTerminal
 
-        return await self._launch(TerminalCommand, argv, policy, cwd, env)
+        return await self._launch(ConfinedTerminal, argv, policy, cwd, env)
 
     async def _launch(self, kind: type[C], argv: Sequence[str], policy: Policy, cwd: Path, env: Mapping[str, str]) -> C:
         if not os.path.isdir(cwd):
@@ -160,10 +160,10 @@ class LocalSandbox:
         return command
 
     def _spare(self, kind: type[C], wrapper: Sequence[str], cwd: Path, env: Mapping[str, str]) -> C | None:
-        from ._process import Command
+        from ._process import ConfinedProcess
         from ._spare import Recipe, Spares
 
-        if kind is not Command or "DSH_SESSION_ID" not in env or self._config.runnerCommand:
+        if kind is not ConfinedProcess or "DSH_SESSION_ID" not in env or self._config.runnerCommand:
             return None
         self._spares = self._spares or Spares()
         return cast("C | None", self._spares.take(env["DSH_SESSION_ID"], Recipe(wrapper, cwd, env)))
@@ -212,11 +212,11 @@ class LocalSandbox:
 
     async def _probe(self, backend: Backend) -> None:
         """Try it on nothing that a command can have changed, so that none can bring about the weaker sandbox."""
-        from ._process import Command
+        from ._process import ConfinedProcess
 
         root = Path("/")
         wrapper = [*backend.runner, *_PLAINEST_BUBBLEWRAP.split()]
-        probe = Command(wrapper, ["/bin/sh", "-c", ":"], root, {}, contained=True)
+        probe = ConfinedProcess(wrapper, ["/bin/sh", "-c", ":"], root, {}, contained=True)
         try:
             await probe.start(self._config.probeTimeoutMs / 1000)
         except SandboxError as error:

@@ -23,7 +23,7 @@ from .paint import one_line, plain
 from .questions import Questions
 from .screen import Screen
 from .status import status_items
-from .transcript import Transcript
+from .transcript import TranscriptView
 from .typing_aids import Completions, PrivateHistory
 
 _CHANGE_THE_STATUS = (Events.STEP_END, Events.PLAN_MODE, Events.NOTICE)
@@ -31,7 +31,7 @@ _CHANGE_THE_STATUS = (Events.STEP_END, Events.PLAN_MODE, Events.NOTICE)
 
 class TerminalChat:
     _conversation: Conversation
-    _transcript: Transcript
+    _transcript: TranscriptView
 
     def __init__(self, ctx: Context, history: bool, reasoning: bool, quiet: float) -> None:
         self._ctx = ctx
@@ -49,7 +49,7 @@ class TerminalChat:
         session_id = given["session"] if given else await session_from(self._ctx, args)
         service = await conversations(self._ctx)
         conversation = self._conversation = service.open(replace(options, answerer=Questions(screen)), resident=True)
-        self._transcript = Transcript(screen, conversation.state, self._reasoning)
+        self._transcript = TranscriptView(screen, conversation.state, self._reasoning)
         screen.submit, screen.interrupt, screen.expand = (
             conversation.enter,
             conversation.cancel,

@@ -45,7 +45,7 @@ _MARKS = {"done": ("●", "green"), "failed": ("✗", "red")}
 _UNFINISHED = {"denied": "denied", "not-run": "not run", "interrupted": "interrupted"}
 
 
-class Transcript:
+class TranscriptView:
     def __init__(self, screen: Screen, state: State, reasoning: bool) -> None:
         self._screen = screen
         self._state = state

@@ -140,8 +140,8 @@ class Server(Connection):
         assert self._client
         fresh = id not in self._sessions
         if not (session := self._sessions.get(id)):
-            home = stored.cwd if stored and stored.cwd.is_dir() else None
-            conversation = self._service.open(settings.over(self._defaults), session_id=id, home=home)
+            origin = stored.cwd if stored and stored.cwd.is_dir() else None
+            conversation = self._service.open(settings.over(self._defaults), session_id=id, origin=origin)
             session = ClientSession(self._ctx, self._client, id, conversation)
         async with session.conversation.use() as agent:
             self._sessions[id] = session

@@ -172,13 +172,13 @@ class Conversations(Protocol):
         options: Options,
         *,
         session_id: str | None = None,
-        home: Path | None = None,
+        origin: Path | None = None,
         resident: bool = False,
         remote: bool = False,
     ) -> Conversation:
         """A conversation, which touches no session until it is used. Close it with `aclose`.
 
-        With a *session_id* it is tied to that session, and commands cannot leave it. *home* is the folder that the
+        With a *session_id* it is tied to that session, and commands cannot leave it. *origin* is the folder that the
         session is stored under, if that is not `options.cwd`. A *resident* one keeps its agent while it is idle.
 
         A *remote* one is for a user who comes and goes. Approvals, questions and menus wait in `state.questions`,
