@@ -1,4 +1,5 @@
 # `dsh worker`: runs the turns that clients with the patch `fleet` submit.
+- requires: ["dsh-py[fleet]"]
 - include: base
 - include: postgres
 - include: ./fleet/temporal.yml
