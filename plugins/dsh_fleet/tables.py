@@ -22,9 +22,11 @@ MIGRATIONS = [
         data text NOT NULL,
         PRIMARY KEY (session, id)
     );
+    -- The table's own sequence would start again after a crash, behind what its readers have seen.
+    CREATE SEQUENCE dsh.fleet_progress_position;
     CREATE UNLOGGED TABLE dsh.fleet_progress (
         session text NOT NULL,
-        position bigint GENERATED ALWAYS AS IDENTITY,
+        position bigint DEFAULT nextval('dsh.fleet_progress_position'),
         sent timestamptz NOT NULL DEFAULT now(),
         pieces text NOT NULL,
         PRIMARY KEY (session, position)

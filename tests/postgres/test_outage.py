@@ -1,12 +1,13 @@
 """PostgreSQL restarts, stays down, or loses an answer on its way back."""
 
 import asyncio
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import aclosing, asynccontextmanager, closing, suppress
 
 import anyio
 import pytest
 
 from dsh_core import CompositionError
+from dsh_fleet.tables import Tables
 from dsh_postgres.seam import Unavailable
 from dsh_sessions.seam import LogEvent, SessionInfo, flush
 from tests.support.engines import PASSWORD, free_port
@@ -42,6 +43,17 @@ async def test_a_restart_loses_and_doubles_nothing(store, other, postgres, tmp_p
     for session in sessions:
         assert list(await store.read(session.info.id)) == list(session.events)
     assert heard == list(sessions[0].events)
+
+
+async def test_a_fleets_client_still_sees_running_output_after_a_crash(store, postgres):
+    tables = Tables(store)
+    async with aclosing(tables.progress("a")) as pieces:
+        await tables.send_progress("a", [("a", "call", "before")])
+        assert await anext(pieces) == ("a", "call", "before")
+        await anyio.to_thread.run_sync(lambda: postgres.restart(crash=True))
+        await tables.send_progress("a", [("a", "call", "after")])
+        with anyio.fail_after(10):
+            assert await anext(pieces) == ("a", "call", "after")
 
 
 async def test_an_outage_is_waited_for_then_named_and_the_session_opens_again(postgres, postgres_url, tmp_path, caplog):
