@@ -45,8 +45,8 @@ async def run(folder: Path, workers: int, patches: Sequence[str], name: str) -> 
         address, temporal = await _start_temporal(running, programs["temporal"], folder)
         variables = {"DSH_POSTGRES_URL": url, "TEMPORAL_ADDRESS": address}
         exports = [f"export {key}={shlex.quote(value)}\n" for key, value in variables.items()]
-        _write_private(folder / "env", "".join(exports))
         # What the user has set for a real Temporal, such as a key, is not for this one.
+        _write_private(folder / "env", "".join(["unset TEMPORAL_API_KEY TEMPORAL_NAMESPACE\n", *exports]))
         environment = {name: value for name, value in os.environ.items() if not name.startswith("TEMPORAL_")}
         command = [*_own_command(), "worker", "--watch", *(f"--patch={patch}" for patch in patches)]
         children = {

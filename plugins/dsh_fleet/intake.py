@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,9 @@ from . import schedules
 from .callbacks import StandIns
 from .encoding import answer_from_json, options_from_json
 from .events import RECEIPT, RECEIVED
+from .roots import Roots
 from .tables import Request
+from .temporal import Temporal
 
 _WIND_DOWN_SECONDS = 5
 SLOW = ("compact", "context")
@@ -26,12 +28,13 @@ SLOW = ("compact", "context")
 
 
 class Intake:
-    def __init__(self, runners: Runners, runner: Runner, stand_ins: StandIns, roots: Sequence[Path]) -> None:
+    def __init__(self, runners: Runners, runner: Runner, stand_ins: StandIns, roots: Roots, temporal: Temporal) -> None:
         self._runners = runners
         self._runner = runner
         self._session = runner.session
         self._stand_ins = stand_ins
         self._roots = roots
+        self._temporal = temporal
         self._handlers: dict[str, Callable[[Any], Awaitable[Json]]] = {
             "submit": self._submit,
             "steer": self._steer,
@@ -76,9 +79,8 @@ class Intake:
         options = options_from_json(data)
         if not options.cwd.is_dir():
             raise SessionError(f"The worker has no folder {options.cwd}. Share it, or use that host's task queue.")
-        for folder in (options.cwd, *options.folders):
-            if self._roots and not any(folder.resolve().is_relative_to(root) for root in self._roots):
-                raise SessionError(f"The worker does not work in {folder}, only in {', '.join(map(str, self._roots))}.")
+        if why := self._roots.refusal(options.cwd, *options.folders):
+            raise SessionError(why)
         return options
 
     async def _submit(self, data: Json) -> Json:
@@ -149,7 +151,7 @@ class Intake:
         return {"value": dict(await self._runner.context())}
 
     async def _schedule(self, data: Json) -> Json:
-        await schedules.deliver(self._runner, data["id"], data["run"])
+        await schedules.deliver(self._temporal, self._runner, data["id"], data["run"])
         return {}
 
 

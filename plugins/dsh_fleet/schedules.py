@@ -21,13 +21,17 @@ from dsh_tools.seam import Invocation, ToolError, add_tool
 from .temporal import DELIVERY_WORKFLOW, TEMPORAL, Settings, Temporal
 
 if TYPE_CHECKING:
-    from temporalio.client import Schedule, ScheduleSpec
+    from temporalio.client import Schedule, ScheduleHandle, ScheduleSpec
 
 SET = EventType[Json]("schedule/set")
 DELETED = EventType[Json]("schedule/deleted")
 SCHEDULES = Fold(dict[str, Json], rewinds=False)
 SCHEDULES.on(SET)(lambda schedules, data: schedules.update({data["id"]: data}))
 SCHEDULES.on(DELETED)(lambda schedules, data: schedules.pop(data["id"], None))
+
+_END_OF_SCHEDULES = datetime(2100, 1, 1, tzinfo=UTC).timestamp()
+_LONGEST_INTERVAL = 366 * 24 * 3600
+_NOT_REGISTERED = "never, since Temporal does not have it. Give its time again with schedule_update"
 
 
 class Config(Settings):
@@ -45,14 +49,17 @@ class Weekly(Daily):
 
 
 class Cron(BaseModel):
-    expression: str = Field(pattern=r"^\s*\S+(\s+\S+){4}\s*$", description="Five fields")
+    expression: str = Field(
+        pattern=r"^ *[\w*,/-]+( +[\w*,/-]+){4} *$", description="Five fields. A day must match both of its fields"
+    )
     time_zone: str
 
 
-async def deliver(runner: Runner, id: str, run: str) -> None:
+async def deliver(temporal: Temporal, runner: Runner, id: str, run: str) -> None:
     """Queue a schedule's prompt, unless it has been deleted or an earlier run still waits."""
-    schedule = SCHEDULES.of(runner.session).get(id)
-    if not schedule:
+    schedule = _own(runner.session).get(id)
+    if not schedule:  # Temporal has outlived it, and would go on waking the session
+        await unregister(temporal, runner.id, id)
         return
     if not any(waiting.startswith(f"{id}/") for waiting in runner.state.queue):
         message = Message.user(f"The schedule {schedule['title']!r} is due.\n\n{schedule['prompt']}")
@@ -83,12 +90,24 @@ async def _register(temporal: Temporal, session_id: str, id: str, when: Json) ->
             await client.create_schedule(handle.id, schedule)
         except ScheduleAlreadyRunningError:
             await handle.update(lambda _: ScheduleUpdate(schedule))
-        if upcoming := (await handle.describe()).info.next_action_times:
-            return upcoming[0].isoformat(timespec="seconds")
-        if "at" not in when:
-            return "never"
-        await handle.trigger()  # its moment passed on the way. If it has run after all, `deliver` ignores this
-        return "now"
+        upcoming = await _next_run(handle)
+        if upcoming == "never" and "at" in when:
+            await handle.trigger()  # its moment passed on the way. If it has run after all, `deliver` ignores this
+            return "now"
+        return upcoming
+
+
+async def _next_run(handle: ScheduleHandle) -> str:
+    """The log may have a schedule that Temporal lacks: it was imported, or its worker died between the two."""
+    from temporalio.service import RPCError, RPCStatusCode
+
+    try:
+        upcoming = (await handle.describe()).info.next_action_times
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return _NOT_REGISTERED
+    return upcoming[0].isoformat(timespec="seconds") if upcoming else "never"
 
 
 def _name(session_id: str, id: str) -> str:
@@ -129,8 +148,8 @@ def _when(config: Config, **rules: Any) -> Json | None:
         raise ToolError(f"Give only one of {' and '.join(given)}.")
     for name, rule in given.items():
         if name == "every_seconds":
-            if rule < config.min_interval_seconds:
-                raise ToolError(f"every_seconds must be at least {config.min_interval_seconds}.")
+            if not config.min_interval_seconds <= rule <= _LONGEST_INTERVAL:
+                raise ToolError(f"every_seconds must be at least {config.min_interval_seconds}, and at most a year.")
             return {name: rule}
         if name in ("at", "after_seconds"):
             return {"at": _moment(rule).isoformat()}
@@ -145,10 +164,11 @@ def _when(config: Config, **rules: Any) -> Json | None:
 def _moment(given: datetime | int) -> datetime:
     if isinstance(given, datetime) and not given.tzinfo:
         raise ToolError("at needs its offset, as in 2031-05-04T09:00:00+02:00.")
-    seconds = given.timestamp() if isinstance(given, datetime) else time.time() + given
-    if not time.time() < seconds < datetime(2100, 1, 1, tzinfo=UTC).timestamp():
+    now = math.ceil(time.time())
+    seconds = math.ceil(given.timestamp()) if isinstance(given, datetime) else now + given
+    if not now < seconds < _END_OF_SCHEDULES:
         raise ToolError(f"Give a time in the future, before 2100. It is now {datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}.")
-    return datetime.fromtimestamp(math.ceil(seconds), UTC)
+    return datetime.fromtimestamp(seconds, UTC)
 
 
 def _own(session: Session) -> dict[str, Json]:
@@ -167,12 +187,14 @@ def schedules(ctx: Context, config: Config) -> None:
     """Let the model send prompts to its own session later, once or again and again."""
     temporal = ctx[TEMPORAL]
 
-    async def store(session: Session, schedule: Json) -> str:
+    async def store(session: Session, schedule: Json, *, has_new_time: bool) -> str:
         """The log comes first, so that no run can find its prompt missing."""
         id, before = schedule["id"], _own(session).get(schedule["id"])
+        if not schedule["prompt"].strip():
+            raise ToolError("The prompt is empty. Say what you should be sent.")
         SET.append(session, schedule)
         await flush(session)
-        if before and before["when"] == schedule["when"]:
+        if not has_new_time:
             return f"Schedule {id} is updated."
         try:
             upcoming = await _register(temporal, session.info.id, id, schedule["when"])
@@ -200,9 +222,8 @@ def schedules(ctx: Context, config: Config) -> None:
         if len(_own(session)) >= config.max_schedules:
             raise ToolError(f"This conversation has {config.max_schedules} schedules already. Delete one.")
         id = f"schedule-{uuid4().hex[:8]}"
-        return await store(
-            session, {"id": id, "session": session.info.id, "title": title, "prompt": prompt, "when": when}
-        )
+        schedule = {"id": id, "session": session.info.id, "title": title, "prompt": prompt, "when": when}
+        return await store(session, schedule, has_new_time=True)
 
     async def schedule_update(
         call: Invocation,
@@ -221,12 +242,20 @@ def schedules(ctx: Context, config: Config) -> None:
         repeating = {"every_seconds": every_seconds, "daily": daily, "weekly": weekly, "cron": cron}
         when = _when(config, after_seconds=after_seconds, at=at, **repeating)
         changes = {key: value for key, value in {"title": title, "prompt": prompt, "when": when}.items() if value}
-        return await store(session, {**_find(session, id), **changes})
+        return await store(session, {**_find(session, id), **changes}, has_new_time=bool(when))
 
     async def schedule_list(call: Invocation) -> list[Json]:
         """List this conversation's schedules."""
-        shown = ("id", "title", "prompt", "when")
-        return [{key: schedule[key] for key in shown} for schedule in _own(call.caller.session).values()]
+        session, listed = call.caller.session, list[Json]()
+        try:
+            async with temporal.calling() as client:
+                for id, schedule in _own(session).items():
+                    upcoming = await _next_run(client.get_schedule_handle(_name(session.info.id, id)))
+                    shown = {key: schedule[key] for key in ("id", "title", "prompt", "when")}
+                    listed.append({**shown, "next_run": upcoming})
+        except SessionError as error:
+            raise ToolError(str(error)) from None
+        return listed
 
     async def schedule_delete(call: Invocation, id: str) -> str:
         """Delete a schedule."""

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
 import anyio
@@ -21,7 +20,9 @@ from . import tracing
 from .callbacks import StandIns
 from .events import RECEIVED, WAITING, is_set_aside
 from .intake import SLOW, Intake
+from .roots import Roots
 from .tables import Tables
+from .temporal import TEMPORAL
 
 Outcome = Literal["idle", "waiting", "more"]
 """`waiting` is for a person. `more` asks for another worker to go on."""
@@ -29,7 +30,7 @@ _PROGRESS_TAIL = 8000
 
 
 class Stretch:
-    def __init__(self, ctx: Context, tables: Tables, id: str, roots: Sequence[Path], client_patience: float) -> None:
+    def __init__(self, ctx: Context, tables: Tables, id: str, roots: Roots, client_patience: float) -> None:
         self.runner: Runner | None = None
         self.done = Flag()
         self._ctx, self._tables, self._id = ctx, tables, id
@@ -64,7 +65,8 @@ class Stretch:
             try:
                 async with self._tables.hints(self._id) as hints, runners.attach(self._id) as runner:
                     stand_ins = StandIns(runner.session, self._client_patience)
-                    return await self._attend(runner, Intake(runners, runner, stand_ins, self._roots), stand_ins, hints)
+                    intake = Intake(runners, runner, stand_ins, self._roots, self._ctx[TEMPORAL])
+                    return await self._attend(runner, intake, stand_ins, hints)
             finally:
                 with anyio.CancelScope(shield=True):
                     await runners.release(self._id)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import timedelta
@@ -87,7 +88,7 @@ class Temporal:
             raise SessionError("No Temporal server is named. Set TEMPORAL_ADDRESS, or run `dsh fleet dev`.")
         secure = bool(config.api_key or ca or cert or config.server_name) if config.tls is None else config.tls
         tls = TLSConfig(server_root_ca_cert=ca, domain=config.server_name, client_cert=cert, client_private_key=key)
-        api_key = config.api_key.get_secret_value() if config.api_key else None
+        api_key = config.api_key.get_secret_value().strip() if config.api_key else None
         try:
             return await Client.connect(
                 config.address,
@@ -97,7 +98,7 @@ class Temporal:
                 runtime=_quiet_runtime(),
             )
         except (RuntimeError, ValueError) as error:
-            raise SessionError(mask(f"Temporal at {config.address} cannot be reached: {error}")) from None
+            raise SessionError(mask(f"Temporal at {config.address} {_why_not_connected(error)}")) from None
 
     async def wake(self, session_id: str) -> None:
         """Once this returns, some worker will look at the session, whatever becomes of this process."""
@@ -117,6 +118,13 @@ class Temporal:
 
         async with self.calling() as client:
             await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
+
+
+def _why_not_connected(error: Exception) -> str:
+    """The SDK gives a refusal only as the text of its Rust status."""
+    if refusal := re.search(r'code: (?:Unauthenticated|PermissionDenied), message: "(.*?)"', str(error)):
+        return f"refused this process ({refusal[1]}). Check TEMPORAL_API_KEY, or the certificate."
+    return f"cannot be reached: {error}"
 
 
 @cache

@@ -20,9 +20,11 @@ from dsh_core import MAIN, REPORT, Context, Flag, Handover, mask, optional, pars
 from dsh_postgres.seam import POSTGRES
 from dsh_sandbox.seam import Mode
 from dsh_sessions.seam import SESSIONS, SessionError
+from dsh_tools.seam import EXECUTE
 
 from . import schedules
 from .compositions import Compositions
+from .roots import Roots
 from .stretch import Stretch
 from .tables import Request, Tables, WorkerReport
 from .temporal import TEMPORAL, Settings
@@ -40,7 +42,8 @@ _IS_A_CLIENT = (
 
 class Config(Settings):
     ceiling: Mode = Field("workspace-write", description="The loosest sandbox mode that any turn here may have.")
-    roots: tuple[str, ...] = Field((), description="If given, a prompt's folders must be inside one of these.")
+    roots: tuple[str, ...] = ()
+    """A turn's folders must be inside one of these. With none, a client can make any folder writable, even `/`."""
     max_sessions: int = Field(64, ge=1, description="How many sessions it drives at once.")
     drain_timeout_ms: int = Field(120_000, ge=0, description="How long a step may go on after SIGTERM.")
     client_timeout_ms: int = Field(300_000, ge=1, description="How long to wait for a client's own tool or check.")
@@ -50,9 +53,9 @@ class Worker:
     def __init__(self, ctx: Context, config: Config) -> None:
         self.name = f"{socket.gethostname()}:{os.getpid()}"
         self.compositions = Compositions(ctx.tree)
+        self.roots = Roots(ctx.path(root, "roots") for root in config.roots)
         self._ctx, self._config = ctx, config
         self._temporal, self._tables = ctx[TEMPORAL], Tables(ctx[POSTGRES])
-        self._roots = [ctx.path(root, "roots").resolve() for root in config.roots]
         self._stretches: dict[str, Stretch] = {}
         self._draining = False
 
@@ -107,7 +110,7 @@ class Worker:
         running = asyncio.create_task(polling.run())
         chores = [asyncio.create_task(chore()) for chore in (self._keep_reporting, self._watch_temporal)]
         waits = [asyncio.create_task(reason.wait()) for reason in reasons_to_stop]
-        print(f"dsh: worker {self.name} is taking turns from the queue {self._temporal.queue!r}", file=sys.stderr)
+        self._announce()
         grace = _HURRIED_GRACE
         try:
             await asyncio.wait([running, *waits], return_when=asyncio.FIRST_COMPLETED)
@@ -121,6 +124,14 @@ class Worker:
                     await self._tables.sign_off(self.name)
         if running.done():
             running.result()
+
+    def _announce(self) -> None:
+        where = self.roots if self._config.roots else "any folder that a client names, since `roots` is not set"
+        print(
+            f"dsh: worker {self.name} is taking turns from the queue {self._temporal.queue!r}, "
+            f"with up to {self._config.ceiling} access in {where}",
+            file=sys.stderr,
+        )
 
     async def _drain(self, stop_polling: Callable[[], Awaitable[None]], grace: float) -> None:
         self._draining = True
@@ -140,7 +151,7 @@ class Worker:
         if self._draining:
             return "more"
         patience = self._config.client_timeout_ms / 1000
-        stretch = self._stretches[session_id] = Stretch(self._ctx, self._tables, session_id, self._roots, patience)
+        stretch = self._stretches[session_id] = Stretch(self._ctx, self._tables, session_id, self.roots, patience)
         working = asyncio.create_task(stretch.run())
         working.add_done_callback(lambda _: self._stretches.pop(session_id))
         try:
@@ -237,5 +248,7 @@ def worker(ctx: Context, config: Config) -> None:
     app = Worker(ctx, config)
     ctx.provide(MAIN, resumable(app.main))
     ctx.contribute(CEILINGS, ctx.id, config.ceiling)
+    if config.roots:
+        ctx.on(EXECUTE, app.roots.guard)
     ctx.contribute(STEP_FACTS, ctx.id, lambda gen: {"worker": app.name, "composition": app.compositions.of(gen.number)})
     ctx.on(REPORT, lambda report: app.compositions.of(report.generation))  # before the files can change again

@@ -75,7 +75,7 @@ def behind_tls(tmp_path):
     return context, {"caFile": str(cert), "certFile": str(cert), "keyFile": str(key), "serverName": "temporal.test"}
 
 
-async def test_mutual_tls_and_an_api_key(fleet, behind_tls, model, work, id):
+async def test_mutual_tls(fleet, behind_tls, model, work, id):
     (context, files), sent = behind_tls, bytearray()
     host, port = fleet.env["TEMPORAL_ADDRESS"].split(":")
 
@@ -102,10 +102,41 @@ async def test_mutual_tls_and_an_api_key(fleet, behind_tls, model, work, id):
 
         model.will("Done.")
         assert (await run(**files)).text == "Done."
-        plain = len(sent)
-        model.will("Again.")
-        assert (await run(**files, apiKey="k" * 4000)).text == "Again."
-        assert len(sent) - plain > plain + 3000  # headers are compressed, so the key shows only by its size
+
+
+REFUSES_EVERY_KEY = """
+const pem = (path) => require("fs").readFileSync(path);
+const server = require("http2").createSecureServer({ cert: pem(process.argv[1]), key: pem(process.argv[2]) });
+server.on("stream", (stream, headers) => {
+  console.log(JSON.stringify(headers));
+  const refusal = { "grpc-status": "16", "grpc-message": encodeURI(`Unknown: ${headers.authorization}`) };
+  stream.respond({ "content-type": "application/grpc", ...refusal }, { endStream: true });
+});
+server.listen(0, "127.0.0.1", () => console.log(String(server.address().port)));
+"""
+
+
+def test_an_api_key_is_sent_over_tls_and_its_refusal_does_not_show_it(fleet, behind_tls, work, monkeypatch):
+    _, files = behind_tls
+    trusting = {"id": "temporal", "config": {"caFile": files["caFile"], "serverName": files["serverName"]}}
+    (work / "tls.yml").write_text(json.dumps([trusting]))
+    command = [program("node"), "-e", REFUSES_EVERY_KEY, files["certFile"], files["keyFile"]]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            monkeypatch.setenv("TEMPORAL_ADDRESS", f"127.0.0.1:{server.stdout.readline().strip()}")
+            monkeypatch.setenv("TEMPORAL_API_KEY", "key-of-the-tests\n")  # as from a mounted file
+            done = subprocess.run([DSH, "worker", "--patch", "tls.yml"], capture_output=True, text=True, timeout=60)
+        finally:
+            server.kill()
+        headers = json.loads(server.stdout.readline())
+    assert headers["authorization"] == "Bearer key-of-the-tests"
+    assert done.returncode == 1 and "(Unknown: Bearer ***). Check TEMPORAL_API_KEY" in done.stderr
+
+
+@pytest.mark.parametrize("arguments", [["worker"], ["headless", "--patch", "fleet"]])
+def test_freeze_pins_the_engines_libraries(arguments, work):
+    pins = subprocess.run([DSH, "freeze", *arguments], capture_output=True, text=True).stdout
+    assert "psycopg-binary==" in pins and "temporalio==" in pins
 
 
 async def test_half_a_certificate_is_refused():
@@ -132,9 +163,8 @@ def test_dev_runs_a_task_with_a_builds_own_rows_and_leaves_nothing_running(model
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as dev:
             try:
                 assert "is running" in dev.stdout.readline()
-                task = subprocess.run(
-                    ["sh", "-c", f". {data}/env; {DSH} --patch fleet Go"], input="", capture_output=True, text=True
-                )
+                script = f"export TEMPORAL_API_KEY=of-a-real-fleet; . {data}/env; {DSH} --patch fleet Go"
+                task = subprocess.run(["sh", "-c", script], input="", capture_output=True, text=True)
                 assert task.stdout == "From the dev fleet.\n", task.stderr
                 assert "You work for Acme." in model.requests[-1].system
                 password = Path(data, "pgpass").read_text().strip().rpartition(":")[2]

@@ -1,13 +1,15 @@
 """The script that every front end passes on one machine, with the patch `fleet`."""
 
+import json
 import shutil
 import subprocess
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 
 import pytest
 
 from tests.apps.test_every_front_end import PLUGIN, test_commands_skills_questions_notices_and_undo
 from tests.support import front_ends
+from tests.support import pi as real_pi
 from tests.support.parts import DSH
 from tests.support.terminal import chat
 
@@ -22,7 +24,7 @@ def home(home, fleet, monkeypatch):
     return fleet.home
 
 
-@pytest.fixture(params=["headless", "chat", "web", "sdk", "acp"])
+@pytest.fixture(params=["headless", "chat", "web", "sdk", "acp", "pi"])
 def front_end(request, fleet, model, work, home, tmp_path, chat):
     (tmp_path / "mine.py").write_text(PLUGIN)
     rows = [{"id": "mine", "name": f"{tmp_path}/mine.py:mine"}, {"include": "fleet"}]
@@ -42,6 +44,13 @@ def front_end(request, fleet, model, work, home, tmp_path, chat):
                 kind = front_ends.Sdk if request.param == "sdk" else front_ends.Acp
                 async with front_ends.over_stdio(kind, patch, work) as client:
                     yield client
+            case "pi":
+                (home / "cordis.patch.yml").write_text(json.dumps(rows))
+                with ExitStack() as stack:
+                    stack.callback((home / "cordis.patch.yml").unlink)
+                    pi = real_pi.Pi(tmp_path, stack)
+                    pi.project = work
+                    yield front_ends.Pi(pi.rpc(**fleet.env))
 
     yield start
     subprocess.run([DSH, "sessions", "--patch", "postgres", "delete", "s"], capture_output=True)  # two use this id

@@ -1,10 +1,13 @@
+import json
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+import anyio
 import pytest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
+from dsh_sessions.seam import flush
 from tests.support.harness import logged, until
 from tests.support.model_server import call
 
@@ -38,10 +41,30 @@ async def test_a_schedule_is_temporals_and_can_be_changed_and_deleted(client, fl
         await use("schedule_update", id=name, every_seconds=3600)
         assert (await handle.describe()).schedule.spec.intervals[0].every.total_seconds() == 3600
 
+        await handle.delete()  # as if its worker had died before Temporal heard of it
+        assert "Temporal does not have it" in await use("schedule_list")
+        upcoming = (await use("schedule_update", id=name, every_seconds=3600)).rpartition(" ")[2].rstrip(".")
+        assert json.loads(await use("schedule_list"))[0]["next_run"] == upcoming
+
         await use("schedule_delete", id=name)
         assert await use("schedule_list") == "[]"
         with pytest.raises(RPCError):
             await handle.describe()
+
+
+async def test_a_schedule_repeats_until_the_log_no_longer_has_it(client, fleet, model, id):
+    model.will(call("schedule_create", title="Tick", prompt="Tick", every_seconds=1), "Set.", *["Tock."] * 60)
+    async with client.agent(id) as agent:
+        await agent.run("Go")
+        await until(agent, "turn/end", 3)
+        name = logged(agent, "schedule/set")[0]["id"]
+        handle = (await Client.connect(fleet.env["TEMPORAL_ADDRESS"])).get_schedule_handle(f"dsh/{id}/{name}")
+        agent.session.append("schedule/deleted", {"id": name})
+        await flush(agent.session)
+        with anyio.fail_after(30), pytest.raises(RPCError, match=r"not found|already completed"):
+            while await handle.describe():
+                await anyio.sleep(0.1)
+        await agent.drive()
 
 
 async def test_a_bad_time_is_explained(client, model, id):
@@ -49,9 +72,13 @@ async def test_a_bad_time_is_explained(client, model, id):
         "Say when": {},
         "only one": {"after_seconds": 5, "every_seconds": 60},
         "in the future": {"at": "2001-01-01T00:00:00Z"},
+        "before 2100": {"after_seconds": 10**400},
+        "at most a year": {"every_seconds": 10**20},
+        "expression": {"cron": {"expression": "@every 1s # a b", "time_zone": "UTC"}},
+        "prompt is empty": {"after_seconds": 5, "prompt": " "},
         "its offset": {"at": "2091-01-01T00:00:00"},
         "no time zone": {"daily": {"time": "09:00", "time_zone": "Mars/Olympus"}},
     }
-    model.will(*(call("schedule_create", title="T", prompt="P", **when) for when in faults.values()), "None set.")
+    model.will(*(call("schedule_create", **{"title": "T", "prompt": "P", **given}) for given in faults.values()), "No.")
     await client.run("Go", id)
     assert all(fault in result for fault, result in zip(faults, model.requests[-1].results, strict=True))

@@ -51,6 +51,39 @@ async def test_a_turn_waits_for_a_worker_takes_a_reload_and_moves_at_sigterm(new
     assert steps[0]["composition"] != steps[2]["composition"] == steps[3]["composition"]
 
 
+async def test_a_change_that_needs_a_new_process_fails_no_turn(new_fleet, model, work, id):
+    (package := work.parent / "kit").mkdir()
+    (package / "__init__.py").touch()
+    (seam := package / "seam.py").write_text("WORD = 'plum'")
+    (package / "word.py").write_text("from .seam import WORD\n" + WORD.replace("{word!r}", "WORD"))
+    fleet = new_fleet({"id": "word", "name": "kit.word:word"})
+    worker, changing = fleet.start("--watch", PYTHONPATH=str(work.parent)), Gate()
+    model.will(Say(changing, call("word")), call("word"), "Done.")
+    async with Harness.open("bare", "fleet") as client, client.agent(id) as agent, running(agent, "Go") as turn:
+        await changing.arrival()
+        seam.write_text("WORD = 'quince'")
+        await waiting.until(lambda: "is draining" in worker.said)
+        changing.open()
+        await until(agent, "turn/end")
+    assert turn.result.text == "Done." and model.requests[-1].results == ["plum", "quince"]
+    before, after, _ = logged(agent, "step/start")
+    assert before["worker"] != after["worker"] and before["composition"] != after["composition"]
+    worker.process.terminate()
+    assert await anyio.to_thread.run_sync(worker.process.wait) == 0 and "Traceback" not in worker.said
+
+
+async def test_roots_bind_a_turn_that_was_queued_outside_the_fleet(new_fleet, model, work, id):
+    fleet = new_fleet({"id": "fleet-worker", "config": {"roots": [str(work / "inner")]}})
+    worker = fleet.start()
+    model.will(call("write", file_path="outside", content="x"), "Refused.")
+    async with Harness.open("bare", "postgres", model.rows()) as local, local.agent(id) as agent:
+        await agent.submit("Go")
+    async with Harness.open("bare", "fleet") as client:
+        await client.resume(id)
+    assert f"only in {work}/inner" in model.requests[-1].results[0] and not (work / "outside").exists()
+    assert f"up to workspace-write access in {work}/inner" in worker.said
+
+
 async def test_one_trace_the_roots_and_a_step_that_outlasts_the_drain(new_fleet, model, work, id, collector):
     limits = {"id": "fleet-worker", "config": {"roots": [str(work)], "drainTimeoutMs": 0}}
     fleet = new_fleet(collector.row(serviceName="worker"), limits)
