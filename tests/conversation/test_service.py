@@ -205,6 +205,11 @@ async def test_the_users_own_command_starts_no_turn_and_the_model_sees_it_next(u
     assert not (work / "theirs").exists()
 
 
+async def test_the_users_command_ends_though_its_child_holds_the_output_open(user):
+    async with asyncio.timeout(60):
+        assert "plum" in await user.say("!sleep 600 & echo plum")
+
+
 async def test_another_process_is_followed_and_its_death_is_shown(user, model, tmp_path):
     model.will(Say("Begun.", call("bash", command="sleep 600")))
     command = [DSH, "headless", "--patch", model.patch(tmp_path), "--json", "--session-id", "s", "Go"]
