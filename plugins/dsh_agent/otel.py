@@ -223,7 +223,7 @@ class TurnTrace:
                     "gen_ai.conversation.id": self._id,
                 }
                 self.tools[data["callId"]] = self._traces.start("execute_tool", data["name"], self.span, facts)
-            case "approval/decided" if span := self.tools.get(data["callId"]):
+            case Events.APPROVAL_DECIDED if span := self.tools.get(data["callId"]):
                 span.set_attribute("dsh.approval", data["outcome"])
             case Events.SUBAGENT_START if span := self.tools.get(data["callId"]):
                 self.children[data["childSessionId"]] = span

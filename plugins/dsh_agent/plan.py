@@ -9,6 +9,7 @@ from typing import Annotated
 
 from dsh_approval.seam import ApprovalRequest, Denial
 from dsh_core import Context, Generation, plugin
+from dsh_sessions.seam import Events
 from dsh_tools.seam import PIPELINE, PRE_EXECUTE, Caller, Invocation, ToolError, add_tool
 
 from .seam import PROMPT, Turn
@@ -32,8 +33,8 @@ async def exit_plan_mode(call: Invocation, plan: Annotated[str, "Markdown"]) -> 
     answer = await answerer.approve(request)
     approved = answer in ("once", "session")
     outcome = "allowed-once" if approved else "rejected"
-    agent.session.append(
-        "approval/decided", {"callId": call.call_id, "tool": call.name, "outcome": outcome, "by": "user"}
+    Events.APPROVAL_DECIDED.append(
+        agent.session, {"callId": call.call_id, "tool": call.name, "outcome": outcome, "by": "user"}
     )
     if isinstance(answer, Denial) and answer.reason.strip():
         raise ToolError(f"The user did not approve the plan, so plan mode stays on. They said: {answer.reason}")

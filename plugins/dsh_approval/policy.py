@@ -13,7 +13,7 @@ from dsh_agent.seam import AGENT_STATE, PROMPT
 from dsh_core import CHECKS, Context, Finding, Generation, Restriction, optional, plugin
 from dsh_llm.seam import Json, ToolSpec
 from dsh_sandbox.seam import POLICY
-from dsh_sessions.seam import EventType, Fold, Session
+from dsh_sessions.seam import Events, EventType, Fold, Session
 from dsh_tools.seam import OFFER, Caller, unknown_tool
 
 from . import _grants
@@ -22,12 +22,11 @@ from .seam import APPROVAL, PRESET, Answerer, ApprovalRequest, Decision, Denial,
 
 _Rules = tuple[Annotated[str, AfterValidator(checked)], ...]
 _ASKED = EventType[Json]("approval/asked")
-_DECIDED = EventType[Json]("approval/decided")
 _GRANTS = Fold(list[Json], rewinds=False)
 """What the user has allowed for the session. It is their choice, so a rewind leaves it."""
 
 
-@_GRANTS.on(_DECIDED)
+@_GRANTS.on(Events.APPROVAL_DECIDED)
 def _remember(grants: list[Json], decision: Json) -> None:
     if decision.get("outcome") == "allowed-session":
         grants.append(decision)
@@ -73,7 +72,7 @@ class Approvals:
 
         def decided(outcome: str, by: str, refusal: str = "", **more: str) -> Decision:
             details = {} if by == "default" else {"why": why, **_grants.identity(request), **more}
-            _DECIDED.append(session, {**call, "outcome": outcome, "by": by, **details})
+            Events.APPROVAL_DECIDED.append(session, {**call, "outcome": outcome, "by": by, **details})
             folders = () if self._never else _grants.opened(_granted(session))
             return Decision(not refusal, refusal, folders=folders, instead="folder" in more)
 

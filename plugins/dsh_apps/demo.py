@@ -15,7 +15,7 @@ import anyio
 from dsh_agent.seam import AGENTS, Agent, AgentEvent
 from dsh_core import MAIN, CompositionError, Context, Tree, plugin
 from dsh_llm.seam import Message, TextDelta
-from dsh_sessions.seam import LogEvent
+from dsh_sessions.seam import Events, LogEvent
 
 APP = """\
 - include: base
@@ -137,11 +137,11 @@ class Tour:
             if self._words == 6:
                 self._under_way.set()
         elif isinstance(event, LogEvent):
-            if event.type == "step/start":
+            if event.type == Events.STEP_START:
                 self._generation = event.data["generation"]
-            elif event.type == "tool/call":
+            elif event.type == Events.TOOL_CALL:
                 self._say(f"{event.data['name']}: {event.data['arguments']}")
-            elif event.type == "tool/result":
+            elif event.type == Events.TOOL_RESULT:
                 self._say(textwrap.indent(Message.from_json(event.data["message"]).text, "  | "))
 
     def _say(self, text: str) -> None:

@@ -62,7 +62,7 @@ class Transcript:
                 call = replace(self.running[data["callId"]], child=data["childSessionId"])
                 self.running[call.call_id] = call
                 yield call
-            case "approval/decided" if data["outcome"] in _BY_APPROVAL:
+            case Events.APPROVAL_DECIDED if data["outcome"] in _BY_APPROVAL:
                 self._refused[data["callId"]] = _BY_APPROVAL[data["outcome"]]
             case Events.NOTICE if data["message"]["source"].get("kind") not in _FOR_THE_MODEL:
                 notice = Message.from_json(data["message"])

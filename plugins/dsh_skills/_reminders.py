@@ -13,6 +13,7 @@ from functools import lru_cache
 from hashlib import sha256
 
 from dsh_llm.seam import Message
+from dsh_sessions.seam import Events
 from dsh_tools.seam import Caller
 
 from ._files import printable
@@ -27,7 +28,7 @@ def remind(caller: Caller, kind: str, text: str, digests: Mapping[str, str]) -> 
     """Append a reminder. An empty digest records that the thing is gone."""
     text = re.sub(r"(?i)<(?=/?system-reminder)", "&lt;", printable(text))
     message = Message.user(f"<system-reminder>\n{text}\n</system-reminder>", kind)
-    caller.session.append("user/message", {**message.to_json(), "digests": dict(digests)})
+    Events.USER_MESSAGE.append(caller.session, {**message.to_json(), "digests": dict(digests)})
 
 
 def in_view(caller: Caller, kind: str) -> dict[str, str]:

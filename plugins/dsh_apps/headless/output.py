@@ -86,7 +86,7 @@ class Output:
         elif event.type == Events.ASSISTANT_MESSAGE:
             self._end_line()
             self._text = Message.from_json(data["message"]).text or self._text
-        elif event.type == "approval/decided" and data["outcome"] == "rejected":
+        elif event.type == Events.APPROVAL_DECIDED and data["outcome"] == "rejected":
             self.note(f"{data['tool']} was denied by the approval {data['by']}: {data.get('why', '')}")
 
     def _show(self, update: Update) -> None:

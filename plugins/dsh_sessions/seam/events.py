@@ -227,6 +227,7 @@ class Events:
     NOTICE = EventType[Notice]("agent/notice")
     WITHDRAWN = EventType[Withdrawn]("agent/withdrawn")
 
+    APPROVAL_DECIDED = EventType[Json]("approval/decided")
     QUESTION_ASKED = EventType[QuestionAsked]("question/asked")
     QUESTION_ANSWERED = EventType[QuestionAnswered]("question/answered")
     QUESTION_WITHDRAWN = EventType[Withdrawn]("question/withdrawn")
