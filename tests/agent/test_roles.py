@@ -79,10 +79,15 @@ def test_check_names_the_line_of_each_unknown_name(tmp_path):
         "- include: base\n"
         "- id: tool-subagent\n  config:\n    tools: [raed]\n    model: nosuch/model\n    role: reveiwer\n"
         "- id: reviewer\n  name: agent-role\n  config:\n    tools: [mcp__a__b]\n    model: anthropic/clod\n"
-        "- {id: tools, disabled: true}\n"
     )
     done = subprocess.run([DSH, "check", "--start", path], capture_output=True, text=True)
     said = done.stdout + done.stderr
     for line, words in (4, "Did you mean 'read'?"), (5, "'nosuch'"), (6, "'reviewer'"), (11, "no model 'clod'"):
         assert any(f"app.yml:{line}:" in text and words in text for text in said.splitlines()), said
-    assert (done.returncode, "none runs tools" in said, "mcp__" in said) == (2, True, False)
+    assert (done.returncode, "mcp__" in said) == (2, False)
+
+
+def test_check_reports_tools_that_no_row_runs(tmp_path):
+    (path := tmp_path / "app.yml").write_text("- include: base\n- {id: tools, disabled: true}\n")
+    done = subprocess.run([DSH, "check", "--start", path], capture_output=True, text=True)
+    assert done.returncode == 2 and "none runs tools" in done.stdout + done.stderr
