@@ -14,11 +14,11 @@ import anyio
 
 _PATIENCE_SECONDS = 2
 # Fields of /proc/PID/stat, counted from the one after the program's name.
-_MEMORY_SIZE, _CODE_START = 20, 23
+_MEMORY_SIZE, _CODE_START, _ENVIRONMENT_START, _ENVIRONMENT_END = 20, 23, 47, 48
 
 SWEEP_SCRIPT = """\
 quiet=0 rounds=0
-while [ $quiet -lt 2 ] && [ $((rounds += 1)) -lt 200 ]; do
+while [ $quiet -lt 10 ] && [ $((rounds += 1)) -lt 200 ]; do
   quiet=$((quiet + 1))
   for p in $(command -p grep -lsF "DSH_COMMAND=$mark" /proc/[0-9]*/environ); do
     p=${p#/proc/}; kill -9 "${p%/*}"; quiet=0
@@ -42,9 +42,8 @@ def _sweep(leader: int, variable: bytes) -> bool:
         with suppress(OSError):
             environment = _read(pid, "environ")
             if not environment:
-                again |= _inside_exec(pid)
-                environment = _read(pid, "environ")  # it may have left `exec` just now
-            if variable in environment:
+                again |= _may_have_environment(pid)
+            elif variable in environment:
                 os.kill(pid, signal.SIGKILL)
                 again = True
     return again
@@ -60,10 +59,12 @@ def _younger_than(leader: int) -> list[int]:
     return pids if wrapped_around else [pid for pid in pids if pid > leader]
 
 
-def _inside_exec(pid: int) -> bool:
-    """It has memory, unlike a zombie, but no code yet."""
+def _may_have_environment(pid: int) -> bool:
+    """Whether a process that showed none is inside `exec`, or was then. A zombie has no memory."""
     fields = _read(pid, "stat").rpartition(b")")[2].split()
-    return fields[_MEMORY_SIZE] != b"0" and fields[_CODE_START] == b"0"
+    inside_exec = fields[_CODE_START] == b"0"
+    has_one_now = fields[_ENVIRONMENT_START] != fields[_ENVIRONMENT_END]
+    return fields[_MEMORY_SIZE] != b"0" and (inside_exec or has_one_now)
 
 
 def _read(pid: int, name: str) -> bytes:

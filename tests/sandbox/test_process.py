@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 
 import anyio
 import pytest
@@ -35,8 +36,10 @@ def hear(workspace):
 
     async def hear():
         with anyio.fail_after(40):
-            await anyio.wait_readable(fd)
-        return os.read(fd, 99)
+            while True:
+                await anyio.wait_readable(fd)
+                with suppress(BlockingIOError):  # a new writer has opened it since an earlier end of file
+                    return os.read(fd, 99)
 
     yield hear
     os.close(fd)
