@@ -134,9 +134,11 @@ class Web:
     async def say(self, text):
         page = self._page
         start, answered = len(page.heard), set()
+        # A rewind starts the transcript again, perhaps before any frame has carried the command's echo.
+        sign = '"session"' if text.startswith("/rewind") else '"kind": "user"'
         assert "error" not in await page.ask("send", text=text)
         while True:
-            await page.until(lambda: self._waiting(answered) or self._rests(start))
+            await page.until(lambda: self._waiting(answered) or self._rests(start, sign))
             if not (ask := self._waiting(answered)):
                 return page.heard[start:]
             answered.add(ask["id"])
@@ -146,10 +148,10 @@ class Web:
     def _waiting(self, answered):
         return next((ask for ask in self._page.state["asks"] if ask["id"] not in answered), None)
 
-    def _rests(self, start):
+    def _rests(self, start, sign):
         """Frames come apart from replies, and one that was cut short says nothing of the turn."""
         page = self._page
-        return '"kind": "user"' in page.heard[start:] and not (page.state["behind"] or page.state["turn"])
+        return sign in page.heard[start:] and not (page.state["behind"] or page.state["turn"])
 
 
 @asynccontextmanager
