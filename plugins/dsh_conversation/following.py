@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from pathlib import Path
+
+from anyio.lowlevel import checkpoint_if_cancelled
 
 from dsh_llm.seam import Reasoning, ReasoningDelta, Text, TextDelta
 from dsh_sessions.seam import Draft, History, LogEvent, Sessions
@@ -15,7 +18,7 @@ async def follow(feed: Feed, sessions: Sessions, cwd: Path) -> None:
     """Keep *feed* up to date until this is cancelled."""
     id, events = feed.session_id, feed.detach()
     while True:
-        async with aclosing(sessions.follow(id, cwd, after=feed.seq)) as written:
+        async with aclosing(_until_cancelled(sessions.follow(id, cwd, after=feed.seq))) as written:
             async for news in written:
                 if isinstance(news, Draft):
                     feed.take((TextDelta if news.kind == "text" else ReasoningDelta)(0, news.text))
@@ -24,12 +27,21 @@ async def follow(feed: Feed, sessions: Sessions, cwd: Path) -> None:
                     feed.take(news)
         last = feed.seq
         _end_dead_turn(feed)
-        async with aclosing(sessions.follow(id, cwd, after=last, forever=True)) as written:
+        async with aclosing(_until_cancelled(sessions.follow(id, cwd, after=last, forever=True))) as written:
             async for news in written:
                 if isinstance(news, LogEvent):
                     break
         if feed.imagined:
             feed.load(id, events)
+
+
+async def _until_cancelled(written: AsyncGenerator[LogEvent | Draft, None]) -> AsyncGenerator[LogEvent | Draft, None]:
+    """A store's wait can end normally just after the cancel, when the feed already shows another session."""
+    async with aclosing(written):
+        async for news in written:
+            await checkpoint_if_cancelled()
+            yield news
+    await checkpoint_if_cancelled()
 
 
 def _end_dead_turn(feed: Feed) -> None:

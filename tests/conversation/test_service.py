@@ -3,6 +3,7 @@
 import asyncio
 import json
 import subprocess
+import time
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -299,3 +300,18 @@ async def test_a_second_user_with_more_rights_does_not_loosen_the_running_turn(j
     gate.open()
     await second.done.wait()
     assert [path.name for path in work.iterdir()] == ["late"]
+
+
+async def test_a_session_that_was_left_is_no_longer_followed(user, model):
+    model.reply = "Old."
+    await user.say("One")
+    for turns_of_the_loop in range(4):  # in one of these, the store's wait has ended but its follower has not yet run
+        await user.conversation.view(session := user.conversation.id)
+        await asyncio.sleep(0.01)
+        time.sleep(0.1)
+        for _ in range(turns_of_the_loop):
+            await asyncio.sleep(0)
+        await user.conversation.switch(None)
+        await asyncio.sleep(0.01)
+        assert user.conversation.transcript() == [] and len(user.of(ModelText)) == 1
+        await user.conversation.view(session)
