@@ -195,6 +195,15 @@ def test_a_moved_row_begins_a_generation_in_the_bar_and_the_timeline_alike(ui):
     expect(ui.entries.first).to_contain_text("Rows moved")
 
 
+def test_in_a_narrow_window_a_selected_row_comes_into_view(ui):
+    ui.page.set_viewport_size({"width": 390, "height": 700})
+    ui.select("clock")
+    expect(ui.detail.get_by_role("heading")).to_be_in_viewport(ratio=1)
+    expect(ui.detail.get_by_text("Provides")).to_be_in_viewport()
+    ui.page.get_by_label("Filter rows").fill("tree/report")
+    expect(ui.tree.get_by_role("link")).to_have_text(["inspectortree/report"])
+
+
 def test_links_keep_the_keyboards_focus(ui):
     ui.load(APP.replace("wall", "tower"))
     for link in ui.entries.first.get_by_role("link", name="greeter"), ui.graph.get_by_role("link", name="clock"):
@@ -318,10 +327,10 @@ def test_accept_loads_only_what_was_shown_as_it_was_shown(harness, model, work):
     ui = harness("--patch", "one.yml", "--patch", "two.yml", rows=rows)
     accept = "Accept those changes and reload"
 
-    model.will(replacing("one", "bold"), "First done.")
+    model.will(replacing("one", "\u202ebold"), "First done.")
     ui.say("One", "First done.")
     ui.reload()
-    expect(ui.entries.first.locator("ins")).to_contain_text(["bold one"])
+    expect(ui.entries.first.locator("ins")).to_contain_text([r"\u{202e}bold one"])
     model.will(replacing("two", "rude"), "Second done.")
     ui.say("Two", "Second done.")
 

@@ -14,13 +14,14 @@ from playwright.sync_api import expect
 
 from tests.conftest import PRIVATE_PREFIXES, PRIVATE_SUFFIXES
 from tests.support.browser import axe, button, page, send, window
-from tests.support.model_server import Fail, Gate, ModelServer, Say, Think, call
+from tests.support.model_server import Call, Fail, Gate, ModelServer, Say, Think, call
 from tests.support.web import serving
 
 __all__ = ["page", "window"]
 
 ROWS = [
-    {"id": "approval", "config": {"ask": ["bash(echo *)", "bash(dropdb *)"]}},
+    {"id": "approval", "config": {"ask": ["bash(echo *)", "bash(dropdb *)", "delete_message"]}},
+    {"id": "role", "name": "agent-role", "config": {"name": "reviewer", "sandbox": "read-only", "model": "mock/other"}},
     {"id": "extras", "name": f"{Path(__file__).with_name('web_extras.py')}:extras"},
 ]
 MODELS = [{"id": "m", "input": ["text", "image"]}, {"id": "other"}]
@@ -33,11 +34,19 @@ DROP_AT_SEND = """arrives => {
     this.close();
   };
 }"""
+DROP_SOON = """() => {
+  const send = WebSocket.prototype.send;
+  WebSocket.prototype.send = function () {
+    WebSocket.prototype.send = send;
+    this.close();
+  };
+  dispatchEvent(new Event("focus"));
+}"""
 GIVE_FILE = """([kind, name, type, data]) => {
   const transfer = new DataTransfer();
   transfer.items.add(new File([Uint8Array.from(atob(data), (letter) => letter.charCodeAt(0))], name, { type }));
   const init = { bubbles: true, cancelable: true, clipboardData: transfer, dataTransfer: transfer };
-  message.dispatchEvent(kind === "paste" ? new ClipboardEvent(kind, init) : new DragEvent(kind, init));
+  welcome.dispatchEvent(kind === "paste" ? new ClipboardEvent(kind, init) : new DragEvent(kind, init));
 }"""
 
 
@@ -85,6 +94,13 @@ def finishes(page, text):
     expect(button(page, "Undo")).to_be_visible()
 
 
+def reconnect(page):
+    """Cut the socket at its next request, and wait until the transcript has been sent again."""
+    old = page.locator("#items > *").first.element_handle()
+    page.evaluate(DROP_SOON)
+    old.wait_for_element_state("hidden")
+
+
 def test_a_double_click_answers_one_approval(page, log, model, work):
     model.will(Say(call("bash", command="echo 1 > first"), call("bash", command="echo 2 > other")), "Done.")
     send(page, "Run both")
@@ -123,6 +139,54 @@ def test_an_approval_is_exact_and_a_hidden_secret_is_marked(page, log, model):
     button(page, "Deny").click()
     expect(page.locator(".diff .added")).to_have_text("+user: ***[$POSTGRES_PASSWORD hidden]")
     expect(page.locator("#items .code")).to_have_text("psql -U ***[$POSTGRES_PASSWORD hidden]")
+
+
+def test_no_number_is_rounded_and_no_character_is_invisible(page, log, model):
+    delete = Call("delete_message", '{"message": 12345678901234567891, "note": ""}')
+    write = call("write", file_path="bidi.py", content="# \u202eevil\n")
+    model.will(call("subagent", description="Tidy", prompt="Tidy up"), delete, "Denied.", write, "Done.")
+    send(page, "Tidy")
+    expect(page.get_by_label("Approval")).to_contain_text("for a subagent")
+    expect(page.locator(".ask dd")).to_have_text(["12345678901234567891", ""])
+    button(page, "Deny").click()
+    finishes(page, "Done.")
+    expect(log).to_contain_text("12345678901234567891")
+    expect(log.locator(".diff .added")).to_have_text(r"+# \u{202e}evil")
+
+
+def test_what_commands_chose_stays_with_the_draft_too(page, log, model, tmp_path):
+    model.will(call("exit_plan_mode", plan="Do it"), "Done.")
+    for line in "/plan", "/model mock/other", f"/add-dir {tmp_path}", "/effort low":
+        send(page, line)
+    expect(log).to_contain_text("effort is now low")
+    page.reload()
+    expect(page.get_by_label("Plan first")).to_be_checked()
+    send(page, "Plan it")
+    button(page, "Approve").click()
+    finishes(page, "Done.")
+    assert model.requests[0].body["model"] == "other" and str(tmp_path) in str(model.requests[1].messages)
+    page.reload()
+    finishes(page, "Done.")
+    expect(page.get_by_label("Plan first")).not_to_be_checked()
+
+
+def test_a_stored_session_shows_the_rights_that_its_log_and_its_role_leave(page, log):
+    send(page, '/store tight {"sandbox": "read-only"}')
+    send(page, '/store loose {"sandbox": "danger-full-access", "folders": ["/srv/shared"]}')
+    send(page, '/store reviewing {"role": "reviewer"}')
+    expect(log).to_contain_text("Stored reviewing.")
+    page.reload()
+    button(page, "Rights").click()
+    for name, mode, said in [
+        ("tight", "read-only", "is read-only"),
+        ("loose", "workspace-write", "/srv/shared"),
+        ("reviewing", "read-only", "cannot be looser than read-only"),
+    ]:
+        page.get_by_role("link", name=name).click()
+        expect(page.locator("#panel")).to_contain_text(said)
+        expect(page.get_by_label("Sandbox")).to_have_value(mode)
+    expect(page.get_by_label("Model")).to_have_value("mock/other")
+    expect(page.get_by_role("option", name="Full access")).to_be_disabled()
 
 
 def test_options_stay_with_the_draft_and_a_draft_with_its_session(page, box, log, model, work):
@@ -214,6 +278,49 @@ def test_commands_and_files_are_completed_from_the_keyboard(page, box, log, mode
     gate.open()
     finishes(page, "Reading done.")
     assert "PLUM = 1" in str(model.requests[0].messages)
+
+
+def test_escape_closes_a_menu_or_a_panel_and_the_turn_goes_on(page, box, log, model):
+    model.will(Say("Begun", gate := Gate(), " and ended."))
+    send(page, "Talk")
+    expect(page.locator("#draft")).to_have_text("Begun")
+    for keys in ["Escape"], ["ArrowDown", "Enter"]:
+        send(page, "/sandbox")
+        expect(page.get_by_label("Menu")).to_be_visible()
+        for key in keys:
+            page.keyboard.press(key)
+        expect(page.get_by_label("Menu")).to_be_hidden()
+    expect(page.get_by_label("Sandbox")).to_have_value("read-only")
+    button(page, "Jobs").click()
+    page.keyboard.press("Escape")
+    expect(page.locator("#panel")).to_be_hidden()
+    gate.open()
+    finishes(page, "Begun and ended.")
+
+
+def test_on_a_mac_option_and_2_can_type_an_at_sign(page, box):
+    press = """key => {
+      Object.defineProperty(navigator, "platform", { value: "MacIntel" });
+      const init = { key, code: "Digit2", altKey: true, bubbles: true, cancelable: true };
+      return message.dispatchEvent(new KeyboardEvent("keydown", init));
+    }"""
+    assert [page.evaluate(press, key) for key in "@™"] == [True, False]
+    expect(page.get_by_label("Filter rows")).to_be_visible()
+
+
+def test_a_reconnection_keeps_the_answer_being_typed_and_the_place_being_read(page, log, model):
+    long = "\n\n".join(f"Paragraph {number}." for number in range(100))
+    model.will(Say(long, call("ask_user_question", questions=[{"id": "why", "question": "Why?"}])))
+    send(page, "Explain")
+    answer, place = page.get_by_label("Your own answer"), log.get_by_text("Paragraph 30.")
+    answer.fill("Half an ans")
+    place.scroll_into_view_if_needed()
+    expect(page.get_by_label("Go to the end")).to_be_visible()
+    reconnect(page)
+    expect(place).to_be_in_viewport()
+    expect(answer).to_have_value("Half an ans")
+    expect(answer).to_be_focused()
+    button(page, "Stop").click()
 
 
 def test_a_typed_answer_replaces_the_option_and_the_next_question_is_still_asked(page, log, model):

@@ -18,12 +18,17 @@ def outline(text):
         ("**스크립트(script)**는", "strong(스크립트(script))는"),
         ("用**`a`**和*（b）*。", "用strong(code(a))和em(（b）)。"),
         ("**一**，**二：**三", "strong(一)，strong(二：)三"),
+        ("~~注意：~~这个", "s(注意：)这个"),
+        (
+            "见https://example.com/a。然后（https://example.com/维基）",
+            "见a(https://example.com/a)。然后（a(https://example.com/维基)）",
+        ),
         ("甲 * 乙 * 丙", "甲 * 乙 * 丙"),
         ("变量_名_字", "变量_名_字"),
         ("**a:**b", "**a:**b"),
     ],
 )
-def test_emphasis_needs_no_space_in_scripts_that_have_none(text, expected):
+def test_emphasis_and_links_need_no_space_in_scripts_that_have_none(text, expected):
     assert outline(text) == f"p({expected})"
 
 

@@ -51,7 +51,7 @@ class Client:
 
     def __init__(self, socket):
         self.socket = socket
-        self.state = {}
+        self.state = {"asks": [], "draft": [], "turn": None}
         self.items = []
         self.heard = ""
 

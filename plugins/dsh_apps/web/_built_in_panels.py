@@ -5,11 +5,11 @@ from __future__ import annotations
 from dsh_checkpoints.seam import CHECKPOINTS, CheckpointError
 from dsh_conversation.seam import CommandError, Conversation, Diff, Table, fenced
 from dsh_core import Generation
-from dsh_sandbox.seam import POLICY
 from dsh_sessions.seam import SessionError
 from dsh_tools.seam import JOBS
 
 from ..seam import Action, Panel
+from . import _options
 
 Parts = list[str | Table | Diff | Action]
 _MEANINGS = {
@@ -46,14 +46,15 @@ async def _jobs(chat: Conversation, gen: Generation) -> Parts:
 
 
 async def _rights(chat: Conversation, gen: Generation) -> Parts:
-    if not (policies := gen.get(POLICY)):
+    options = _options.in_force(gen, chat.options, await _options.logged(gen, chat))
+    if not (mode := options.sandbox):
         return ["This composition has no sandbox policy."]
-    options = chat.options
-    mode = policies.resolve(gen, options.cwd, options.sandbox).mode
     parts: Parts = [f"The sandbox is **{mode}**. {_MEANINGS[mode]}"]
     if mode == "workspace-write":
         parts.append(fenced("\n".join(map(str, (options.cwd, *options.folders)))))
         parts.append("`/add-dir PATH` adds a folder.")
+    if options.ceiling:
+        parts.append(f"This session cannot be looser than **{options.ceiling}**.")
     if options.plan:
         parts.append("**Plan first** is on, so nothing changes until you approve a plan.")
     return [*parts, Action("Change the sandbox…", "/sandbox")]

@@ -5,7 +5,8 @@ What the user wrote, and what they are asked to approve, is sent exactly. All ot
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 
 from dsh_approval.seam import ApprovalRequest
@@ -69,11 +70,12 @@ def _of_user(message: UserMessage) -> Frame:
 
 def _of_call(call: Call, hide: Hide) -> Frame:
     """The page makes a call's card from whichever of these comes first."""
+    given = call.input
     card = {
         "id": call.id,
         "name": call.name,
         "subject": hide(call.subject),
-        "arguments": hide(call.arguments),
+        "arguments": _fields(given if isinstance(given, dict) else {"arguments": call.arguments}, hide),
         "depth": call.depth,
         "caller": call.session_id,
     }
@@ -95,6 +97,14 @@ def _of_call(call: Call, hide: Hide) -> Frame:
     }
 
 
+def _fields(arguments: Mapping[str, object], hide: Hide = str) -> dict[str, str]:
+    """Each as text, since a browser would round a long number."""
+    return {
+        name: hide(value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False))
+        for name, value in arguments.items()
+    }
+
+
 def _images(content: Iterable[Block]) -> list[str]:
     return [f"data:{block.media_type};base64,{block.data}" for block in content if isinstance(block, Image)]
 
@@ -102,7 +112,7 @@ def _images(content: Iterable[Block]) -> list[str]:
 def of_ask(id: str, ask: Ask) -> Frame:
     if isinstance(ask, ApprovalRequest):
         plan = {"plan": pieces(ask.subject)} if ask.tool == "exit_plan_mode" else {}
-        return {"id": id, "approval": asdict(ask) | plan}
+        return {"id": id, "approval": asdict(ask) | {"arguments": _fields(ask.arguments)} | plan}
     if isinstance(ask, Choice):
         return {"id": id, "choice": asdict(ask)}
     return {"id": id, "questions": [asdict(question) for question in ask]}

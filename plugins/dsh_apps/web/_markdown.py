@@ -5,9 +5,10 @@ A string is text, `[tag, detail]` opens an element, and `0` closes the latest.
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -36,6 +37,7 @@ _COLOURS = {
     "Generic.Deleted": "keyword",
 }
 """By the start of a Pygments token type. The first that fits wins."""
+_URL_END = re.compile(r"[\s、。，；：！？（）「」『』【】《》“”]")
 
 Piece = str | int | tuple[str, str]
 Hide = Callable[[str], str]
@@ -49,26 +51,32 @@ def pieces(text: str, hide: Hide = str) -> list[Piece]:
 
 @cache
 def _parser() -> MarkdownIt:
+    from linkify_it import LinkifyIt
     from markdown_it import MarkdownIt
+    from markdown_it.rules_inline import emphasis, strikethrough
+
+    class Links(LinkifyIt):
+        def test_schema_at(self, text: str, name: str, position: int) -> int:
+            """In Chinese and Japanese, no space follows the punctuation that ends an address."""
+            end = _URL_END.search(text, position)
+            return int(super().test_schema_at(text[: end.start()] if end else text, name, position))
 
     parser = MarkdownIt("js-default", {"linkify": True, "tasklists": True})  # HTML stays text
-    assert parser.linkify
-    parser.linkify.set({"fuzzy_link": False, "fuzzy_email": False})  # `main.py` is no host
-    parser.inline.ruler.at("emphasis", _emphasis)
+    parser.linkify = Links(options={"fuzzy_link": False, "fuzzy_email": False})  # `main.py` is no host
+    parser.inline.ruler.at("emphasis", partial(_without_spaces, emphasis.tokenize))
+    parser.inline.ruler.at("strikethrough", partial(_without_spaces, strikethrough.tokenize))
     return parser
 
 
-def _emphasis(state: StateInline, silent: bool) -> bool:
+def _without_spaces(rule: Callable[[StateInline, bool], bool], state: StateInline, silent: bool) -> bool:
     """CommonMark wants a space outside `**` if there is punctuation inside. Chinese and Japanese have no spaces."""
-    from markdown_it.rules_inline.emphasis import tokenize
-
-    start = state.pos
-    if not tokenize(state, silent):
+    start, known = state.pos, len(state.delimiters)
+    if not rule(state, silent):
         return False
     before = state.src[start - 1] if start else " "
     after = state.src[state.pos] if state.pos < state.posMax else " "
-    if state.src[start] == "*" and any(unicodedata.east_asian_width(side) in "WF" for side in (before, after)):
-        for delimiter in state.delimiters[start - state.pos :]:
+    if state.src[start] != "_" and any(unicodedata.east_asian_width(side) in "WF" for side in (before, after)):
+        for delimiter in state.delimiters[known:]:
             delimiter.open = not after.isspace()
             delimiter.close = not before.isspace()
     return True

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from base64 import b64decode
-from dataclasses import replace
 from typing import Any
 
 import anyio
@@ -12,9 +11,9 @@ import anyio.to_thread
 from dsh_conversation.seam import Submission
 from dsh_core import Context
 from dsh_llm.seam import Image, Text
-from dsh_sandbox.seam import Mode
 from dsh_tools.seam import IMAGES, ToolError
 
+from . import _options
 from ._hub import Page, Refused
 from ._view import View
 from ._views import Kept, Views, explained
@@ -33,13 +32,11 @@ class Sending:
         self._kept = kept
         self._views = views
 
-    async def choose(self, page: Page, model: str = "", plan: bool | None = None, sandbox: Mode | None = None) -> None:
+    async def choose(self, page: Page, **choices: Any) -> None:
         """Change the options that are given. They apply from the next step."""
         conversation = (await self._views.shown_on(page)).conversation
-        given: dict[str, Any] = {"model": model or None, "plan": plan, "sandbox": sandbox}
-        changes = {name: value for name, value in given.items() if value is not None}
         with explained():
-            conversation.options = replace(conversation.options, **changes)
+            _options.choose(conversation, choices)
 
     async def upload(self, page: Page, image: int, offset: int, data: str) -> None:
         """Take a part of an image for the next message, in base64. A whole one may be too large for one request."""
@@ -51,16 +48,7 @@ class Sending:
             raise Refused(f"An image may have at most {MAX_IMAGE_BYTES >> 20} MiB. Attach a smaller copy.")
         uploads[image] = whole
 
-    async def send(
-        self,
-        page: Page,
-        text: str,
-        model: str = "",
-        plan: bool | None = None,
-        sandbox: Mode | None = None,
-        images: list[str] | None = None,
-        key: str = "",
-    ) -> str:
+    async def send(self, page: Page, text: str, images: list[str] | None = None, key: str = "", **choices: Any) -> str:
         """Start a turn, steer the running one, or run a command. Gives the session's id, if there is one yet.
 
         *images* names those that were uploaded. A message whose *key* has been seen is not run again.
@@ -71,7 +59,7 @@ class Sending:
         view = await self._views.shown_on(page)
         if view.parent:
             raise Refused("This is a subagent's session. Write to the session that started it.")
-        await self.choose(page, model, plan, sandbox)
+        await self.choose(page, **choices)
         if key in self._kept.sent:
             return await _outcome(*self._kept.sent[key])
         if attached:

@@ -7,11 +7,12 @@ from time import monotonic
 
 from dsh_conversation.seam import STATUS, AgentUpdate, Conversation, Item, Signal, Update, UserMessage
 from dsh_core import Generation
-from dsh_sandbox.seam import POLICY, SandboxError
+from dsh_llm.seam import Json, LlmError
+from dsh_sandbox.seam import SandboxError
 from dsh_sessions.seam import Events, LogEvent, SessionInfo
 
 from ..launch import running_jobs
-from . import _frames
+from . import _frames, _options
 from ._hub import Frame, Hub, Page
 from ._markdown import Hide, pieces
 
@@ -25,7 +26,11 @@ class View:
         self.title = stored.title if stored else ""
         self.parent = stored.parent if stored else None
         """The session whose subagent this is."""
+        self.logged_options: Json = {}
         self._hub = hub
+        self._defaults = self._settled = conversation.options
+        """The options of a new session, and those that this one would have again if it were opened afresh."""
+        self._steps = 0
         self._items: list[Item | Frame] = []
         self._shown_id = stored.id if stored else None
         self._version = 0
@@ -56,6 +61,8 @@ class View:
         if frame:
             page.state["sent"] = 0
         frame |= page.news(options=self._options(gen), about={"title": self.title, "parent": self.parent})
+        choices = _options.chosen(self._settled, conversation.options)
+        frame |= page.news(chosen={"session": conversation.id or "", "steps": self._steps, "choices": choices})
         if signals := page.state.pop("signals", None):
             frame["signals"] = signals
         deadline, fresh = monotonic() + RENDER_SECONDS, list[Frame]()
@@ -80,11 +87,10 @@ class View:
 
     def _options(self, gen: Generation) -> Frame:
         options = self.conversation.options
-        sandbox = options.sandbox
-        if policies := gen.get(POLICY):
-            with suppress(SandboxError, OSError):  # the next turn reports it
-                sandbox = policies.resolve(gen, options.cwd, sandbox).mode
-        return {"model": options.model or self.conversation.state.model, "plan": options.plan, "sandbox": sandbox}
+        with suppress(LlmError, SandboxError, OSError, ValueError, TypeError):  # the next turn reports it
+            options = _options.in_force(gen, options, self.logged_options)
+        model = options.model or self.conversation.state.model
+        return {"model": model, "plan": options.plan, "sandbox": options.sandbox, "ceiling": options.ceiling}
 
     def _status(self, gen: Generation) -> list[str]:
         texts = []
@@ -110,6 +116,9 @@ class View:
                 self._signal({"draft": text})
             case AgentUpdate(event=LogEvent(type=Events.TITLE, data=data), parent=None):
                 self.title = data["title"]
+            case AgentUpdate(event=LogEvent(type=Events.STEP_START), parent=None):
+                self._settled = self.conversation.options
+                self._steps += 1  # so that pages hear of it, even if they never saw the choices that it settles
             case AgentUpdate() | Signal():
                 pass
             case _:
@@ -125,10 +134,12 @@ class View:
         if id != self._shown_id:
             self._signal({"session": id or "", "first": not (stored or self._shown_id)})
             self.title = next((item.text[:60] for item in stored if isinstance(item, UserMessage)), "")
-            self.parent = None
+            self.parent, self.logged_options = None, {}
         if stored or self._shown_id:  # else a new session has just been stored, and what commands showed can stay
             self._items, self._plan = list(stored), False
             self._version += 1
+        if stored or not id:
+            self._settled = self.conversation.options if stored else self._defaults
         self._shown_id = id
 
     def _note_plan(self) -> None:

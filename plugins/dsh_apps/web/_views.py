@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from secrets import token_hex
+from typing import Any
 
 import anyio
 
@@ -15,6 +16,7 @@ from dsh_core import Context
 from dsh_sessions.seam import SESSIONS, SessionError
 
 from ..launch import conversations
+from . import _options
 from ._hub import Hub, Page, Refused
 from ._view import View
 
@@ -45,8 +47,8 @@ class Views:
     def find(self, session: str) -> View | None:
         return next((view for view in self._kept.views if view.conversation.id == session), None)
 
-    async def open(self, page: Page, session: str) -> None:
-        """Show *session* from its start, or with an empty id, a new one."""
+    async def open(self, page: Page, session: str, **choices: Any) -> None:
+        """Show *session* from its start, or with an empty id, a new one. *choices* are those of its draft."""
         if not (view := self.find(session)):
             service = await conversations(self._ctx)
             with explained(), self._ctx.lease() as gen:
@@ -54,7 +56,10 @@ class Views:
                 view = View(self._hub, service.open(self._kept.options, remote=True), stored)
                 if session:
                     await view.conversation.view(session)
+                    view.logged_options = await _options.logged(gen, view.conversation)
             self._kept.views.append(view)
+        with explained():
+            _options.choose(view.conversation, choices)
         view.show_on(page)
 
     async def shown_on(self, page: Page) -> View:

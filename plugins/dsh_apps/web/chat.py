@@ -70,7 +70,7 @@ class WebChat:
         frame = page.news(run=self._kept.run, running=running)
         shown: View | None = page.state.get("view")
         if not shown:
-            return frame | page.news(session=("", 0, 0), draft=[], asks=[], turn=None)
+            return frame  # a page that has connected again keeps what it shows until it has opened its session
         with self._ctx.lease() as gen:
             return frame | shown.frame(page, gen, hider(gen)) | self._panels.frame(page, shown, gen)
 

@@ -78,9 +78,12 @@ const SHORTCUTS = { Digit1: "to-chat", Digit2: "to-inspector", KeyN: "new", KeyK
 // A list is one stop for Tab, and the arrow keys move inside it.
 const STEPS = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1, Home: -Infinity, End: Infinity };
 
+/** On many of a Mac's layouts, Option types the likes of `@` and `|`. */
+const typesASymbol = ({ key }) => navigator.platform.startsWith("Mac") && /^[@#|~]$/.test(key);
+
 addEventListener("keydown", (event) => {
   const list = event.target.closest(".list");
-  if (event.altKey && !event.ctrlKey && event.code in SHORTCUTS) {
+  if (event.altKey && !event.ctrlKey && event.code in SHORTCUTS && !typesASymbol(event)) {
     $(SHORTCUTS[event.code]).click();
   } else if (list && event.key in STEPS && !event.altKey) {
     const stops = [...list.querySelectorAll("[data-key]")];

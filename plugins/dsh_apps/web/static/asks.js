@@ -4,7 +4,7 @@ import { fields } from "./calls.js";
 import { diffLines } from "./diff.js";
 import { $, h } from "./dom.js";
 import { spelt } from "./format.js";
-import { ask, on } from "./link.js";
+import { ask, on, state } from "./link.js";
 import { markdown } from "./markdown.js";
 
 const SAME = "This session will not ask again for this tool with the same command, path or address";
@@ -17,6 +17,17 @@ on("asks", ({ asks: [first] }) => {
   const hadFocus = box.contains(document.activeElement);
   box.replaceChildren(...(first ? [card(first)] : []));
   if (hadFocus) $("message").focus(); // never onto a button: a key meant for something else must not approve a call
+});
+
+// A menu opens while the focus is in the message box, so its keys work from there too.
+addEventListener("keydown", (event) => {
+  const menu = box.querySelector(".menu");
+  if (!menu?.checkVisibility() || $("dialog").open || event.defaultPrevented || event.isComposing) return;
+  const inEmptyBox = event.target === $("message") && !event.target.value;
+  if (event.key === "Escape") menu.querySelector(".cancel").click();
+  else if (event.key === "ArrowDown" && inEmptyBox) menu.querySelector(".list button")?.focus();
+  else return;
+  event.preventDefault(); // the turn goes on
 });
 
 /** A click that was meant for what lay here a moment ago, or the second of a double click, must not answer this card. */
@@ -48,10 +59,10 @@ function scrolling(...children) {
 }
 
 function callToApprove({ subject, reason, escalation, cwd, opens, arguments: values }) {
-  const marked = (sign, text) => spelt(text).replace(/\n$/, "").split("\n").map((line) => sign + line);
+  const marked = (sign, text) => text.replace(/\n$/, "").split("\n").map((line) => sign + line);
   const { old_string: old, new_string: now, ...others } = values;
   const isEdit = typeof old === "string" && typeof now === "string";
-  const shownAbove = ([name, value]) => value === subject || value === escalation || (name === "justification" && value === reason);
+  const shownAbove = ([name, value]) => (subject && value === subject) || value === escalation || (name === "justification" && value === reason);
   const rest = Object.entries(isEdit ? others : values).filter((entry) => !shownAbove(entry));
   return [
     reason && h("p", {}, spelt(reason)),
@@ -62,7 +73,7 @@ function callToApprove({ subject, reason, escalation, cwd, opens, arguments: val
 }
 
 function approving(request, answer) {
-  const { tool, reason, escalation, plan, prefix, folder } = request;
+  const { tool, reason, escalation, plan, prefix, folder, session_id: session } = request;
   const why = h("input", { type: "text", "aria-label": "Reason for denying", placeholder: "If you deny it, why?" });
   why.onkeydown = (event) => event.key === "Enter" && !event.isComposing && why.value && answer("deny", why.value);
   const button = (label, value, style = "") => {
@@ -75,6 +86,7 @@ function approving(request, answer) {
       "h3",
       {},
       plan ? reason : `Allow ${tool}?`,
+      session !== state.session[0] && h("span.tag", {}, "for a subagent"),
       escalation && h("span.tag.warn", {}, `asks for ${escalation}`),
       h("span.hint", {}, h("kbd", {}, "Shift Tab"), " to answer"),
     ),
@@ -97,15 +109,10 @@ function choosing({ title, options }, answer) {
     const attributes = { "data-key": index, tabindex: index === 0 ? 0 : -1, title: label, onclick: () => answer(index) };
     return h("button.quiet", attributes, label);
   };
-  const onkeydown = (event) => {
-    if (event.key !== "Escape") return;
-    event.preventDefault(); // only the menu closes
-    answer(null);
-  };
   return h(
     "section.ask.menu",
-    { "aria-label": "Menu", onkeydown },
-    h("h3", {}, title, h("span.hint", {}, h("kbd", {}, "Shift Tab"), " to choose"), h("button", { onclick: () => answer(null) }, "Cancel")),
+    { "aria-label": "Menu" },
+    h("h3", {}, title, h("span.hint", {}, h("kbd", {}, "Down"), " to choose"), h("button.cancel", { onclick: () => answer(null) }, "Cancel")),
     h("div.body.list", {}, options.map(option)),
   );
 }

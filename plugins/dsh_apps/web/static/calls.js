@@ -9,15 +9,14 @@ const LIVE_LINES = 10;
 
 function parse(text) {
   try {
-    return { ...JSON.parse(text) };
+    return JSON.parse(text);
   } catch {
-    return { arguments: text };
+    return null;
   }
 }
 
 export function fields(values) {
-  const text = (value) => spelt(typeof value === "string" ? value : JSON.stringify(value, null, 2));
-  const field = ([name, value]) => [h("dt", {}, spelt(name)), h("dd", {}, text(value))];
+  const field = ([name, text]) => [h("dt", {}, spelt(name)), h("dd", {}, spelt(text))];
   const entries = Object.entries(values);
   return entries.length > 0 && h("dl.fields", {}, entries.map(field));
 }
@@ -39,12 +38,12 @@ function todos(list) {
 }
 
 export class Call {
-  constructor({ name, subject, arguments: text }) {
-    const values = parse(text);
-    const isTodos = Array.isArray(values.todos);
+  constructor({ name, subject, arguments: values }) {
+    const list = parse(values.todos);
+    const isTodos = Array.isArray(list);
     this.dot = h("i.dot");
     this.status = h("span.status");
-    this.body = h("div.body", { tabindex: 0 }, isTodos ? todos(values.todos) : fields(values));
+    this.body = h("div.body", { tabindex: 0 }, isTodos ? todos(list) : fields(values));
     this.below = h("div.below");
     const summary = h("summary", {}, this.dot, h("b", {}, name), h("code", {}, spelt(subject)), this.status);
     this.details = h("details", { open: isTodos }, summary, this.body);

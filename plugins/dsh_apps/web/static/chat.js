@@ -20,9 +20,7 @@ on("chat off route", async (frame) => {
   if (!state.chat || !state.connected || state.off || (session === wanted && !reconnected)) return;
   wanted = session;
   if (!reconnected) focusBox();
-  const opening = ask("open", { session });
-  if (Object.keys(draft.choices).length) ask("choose", draft.choices);
-  const { error, lost } = await opening;
+  const { error, lost } = await ask("open", { session, ...draft.choices });
   if (error && !lost && session && session === wanted) settle({ session: "" });
   if (reconnected && !lost) settleUnconfirmed();
 });
@@ -37,6 +35,9 @@ on("signals", ({ signals }) => {
     if (text !== undefined) saveDraft({ text: draft.text ? `${text}\n\n${draft.text}` : text });
   }
 });
+
+// What has been chosen since the last step, here or by a command such as /plan, is not in the session's log yet.
+on("chosen", ({ chosen }) => saveDraft({ choices: chosen.choices }, chosen.session));
 
 async function loadChoices() {
   if (!state.chat || !state.connected || state.off) return;
@@ -56,6 +57,6 @@ $("new").addEventListener("click", focusBox);
 addEventListener("keydown", (event) => {
   if ($("chat").hidden || $("dialog").open || event.defaultPrevented || event.isComposing) return;
   const typed = event.key?.length === 1 && event.key !== " " && !event.ctrlKey && !event.metaKey && !event.altKey;
-  if (event.key === "Escape" && state.turn) ask("stop");
+  if (event.key === "Escape" && !event.repeat && state.turn) ask("stop");
   else if (typed && !event.target.matches("input, textarea, select")) $("message").focus();
 });

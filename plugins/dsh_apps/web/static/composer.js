@@ -106,10 +106,10 @@ on("unsent", () => {
   $("attached").replaceChildren(...draft.images.map(thumbnail));
 });
 
-box.onpaste = (event) => {
+document.onpaste = (event) => {
   const { files, types } = event.clipboardData;
   const isText = types.includes("text/plain") && types.includes("text/html"); // office programs add a picture of it
-  if (!files.length || isText) return;
+  if (!files.length || isText || !box.checkVisibility()) return;
   event.preventDefault();
   attach(files);
 };
@@ -144,14 +144,6 @@ $("model").onchange = () => choose({ model: $("model").value });
 $("sandbox").onchange = () => choose({ sandbox: $("sandbox").value });
 $("plan").onchange = () => choose({ plan: $("plan").checked });
 
-let before = {};
-on("options", ({ options, session }) => {
-  // A command, or the approval of a plan, overrules what was picked.
-  const stands = ([name, value]) => options[name] === before[name] || options[name] === value;
-  if (!session) saveDraft({ choices: Object.fromEntries(Object.entries(draft.choices).filter(stands)) });
-  before = options;
-});
-
 on("options choices unsent", () => {
   const options = { ...state.options, ...draft.choices };
   const model = options.model || state.choices?.model || "";
@@ -161,6 +153,9 @@ on("options choices unsent", () => {
   $("plan").checked = Boolean(options.plan);
   $("sandbox").hidden = !options.sandbox;
   $("sandbox").value = options.sandbox;
+  const modes = [...$("sandbox").options]; // tightest first
+  const loosest = modes.findIndex(({ value }) => value === options.ceiling);
+  modes.forEach((mode, index) => (mode.disabled = loosest >= 0 && index > loosest));
 });
 
 // The status line

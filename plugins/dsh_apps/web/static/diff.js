@@ -1,6 +1,7 @@
 // Unified diffs.
 
 import { h } from "./dom.js";
+import { spelt } from "./format.js";
 
 const KINDS = { "+": "added", "-": "removed", " ": "same" };
 const OPEN_LINES = 300; // a longer diff starts folded
@@ -16,7 +17,7 @@ export function diffLines(lines) {
     const number = { removed: old, added: now, same: now }[kind];
     if (kind === "removed" || kind === "same") old++;
     if (kind === "added" || kind === "same") now++;
-    return h(`div.${kind}`, { "data-line": number || "" }, line);
+    return h(`div.${kind}`, { "data-line": number || "" }, spelt(line));
   };
   return h("div.diff", {}, lines.map(row));
 }
@@ -45,7 +46,7 @@ function pathIn(text) {
 export function diffCards(text) {
   const card = (file) => {
     const { totals, body, short } = fileDiff(file);
-    const summary = h("summary", {}, h("code.path", {}, pathIn(file)), h("span.status", {}, totals));
+    const summary = h("summary", {}, h("code.path", {}, spelt(pathIn(file))), h("span.status", {}, totals));
     return h("div.call", {}, h("details", { open: short }, summary, h("div.body", { tabindex: 0 }, body)));
   };
   return h("div.files", {}, text.split(/(?<=\n)(?=diff --git )/).map(card));

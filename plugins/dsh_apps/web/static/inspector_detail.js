@@ -12,7 +12,10 @@ export function drawDetail() {
   const hadFocus = detail.contains(document.activeElement);
   detail.classList.toggle("open", Boolean(row));
   show(detail, row ? [header(row), causes(row), facts(row), values(row)] : overview());
-  if (drawnFor !== row?.id) detail.scrollTop = 0;
+  if (drawnFor !== row?.id) {
+    detail.scrollTop = 0;
+    if (row) detail.firstChild.scrollIntoView({ block: "nearest" }); // in a narrow window, the panes are in one column
+  }
   drawnFor = row?.id;
   // A link to another row goes with the page that it was on, so the focus moves to the new one.
   if (hadFocus && !detail.contains(document.activeElement)) detail.focus({ preventScroll: true });

@@ -28,7 +28,7 @@ export function isWanted(word) {
 /** The word by which `row` passes the filter, if it does. */
 export function match(row) {
   const contributed = Object.values(row.contributions).flat();
-  return [row.id, row.name, ...row.provides, ...contributed, row.state].find(isWanted);
+  return [row.id, row.name, ...row.provides, ...contributed, ...row.events, row.state].find(isWanted);
 }
 
 /** A link to a row. `place` tells it from other links to that row, so that it keeps the focus when redrawn. */

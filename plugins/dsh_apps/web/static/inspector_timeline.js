@@ -1,6 +1,7 @@
 // The timeline: each generation and what began it, and each refusal, fault and warning.
 
 import { count, h, show } from "./dom.js";
+import { spelt } from "./format.js";
 import { explanation, place, rowLink } from "./inspector_rows.js";
 import { ask, href, on, settle, state } from "./link.js";
 
@@ -138,12 +139,12 @@ function refusal({ time, generation, problems }, isLatest) {
 }
 
 function review(changes) {
-  const line = (text) => h({ "+": "ins", "-": "del" }[text[0]] ?? "span", {}, text);
+  const line = (text) => h({ "+": "ins", "-": "del" }[text[0]] ?? "span", {}, spelt(text.replace(/\r$/, "")));
   const file = ({ path, lines, version, masked }) =>
     h(
       "div.held",
       {},
-      h("p", {}, h("span.where", {}, path)),
+      h("p", {}, h("span.where", {}, spelt(path))),
       lines.length > 0 && h("pre", {}, lines.map(line)),
       !version && h("p", {}, "It is too large to show, or cannot be read. Review it in an editor, then save it."),
       version && !lines.length && h("p", {}, "It was written to, and its lines are the same."),

@@ -51,8 +51,8 @@ on("sent", () => matchMedia("(max-width: 1100px)").matches && open && openPanel(
 
 $("panel-refresh").onclick = () => openPanel(open);
 $("panel-close").onclick = close;
-$("panel").onkeydown = (event) => {
-  if (event.key !== "Escape") return;
+$("panel").onkeydown = $("tabs").onkeydown = (event) => {
+  if (event.key !== "Escape" || !open) return;
   event.preventDefault(); // the turn goes on
   close();
 };

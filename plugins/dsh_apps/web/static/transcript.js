@@ -14,6 +14,8 @@ let calls = new Map(); // by id
 let delegations = new Map(); // by a subagent's session, the call that started it
 let ending; // why the last turn ended
 let following = true;
+let shownId;
+let placeToKeep; // how far the user had scrolled, while the same session is being sent again
 
 function updateCall(item) {
   if (!calls.has(item.id)) {
@@ -26,11 +28,13 @@ function updateCall(item) {
   if (item.kind === "child") delegations.set(item.session, calls.get(item.id));
 }
 
-on("session", () => {
+on("session", ({ session: [id] }) => {
+  following ||= id !== shownId;
+  placeToKeep = following ? undefined : $("scroll").scrollTop;
+  shownId = id;
   calls = new Map();
   delegations = new Map();
   ending = undefined;
-  following = true;
   $("items").replaceChildren();
 });
 
@@ -107,6 +111,11 @@ $("scroll").onscroll = ({ target: box }) => {
 };
 
 function follow() {
+  if (placeToKeep !== undefined) {
+    following = false;
+    $("scroll").scrollTo(0, placeToKeep);
+    if (!state.behind) placeToKeep = undefined;
+  }
   if (following) $("scroll").scrollTo(0, $("scroll").scrollHeight);
   $("latest").hidden = following;
 }
@@ -116,7 +125,7 @@ function goToTheEnd() {
   follow();
 }
 
-on("session items draft turn asks output", follow);
+on("session items behind draft turn asks output", follow);
 on("sent", goToTheEnd);
 $("latest").onclick = goToTheEnd;
 $("items").addEventListener("load", follow, true); // an image has taken its room
