@@ -216,7 +216,7 @@ def test_options_stay_with_the_draft_and_a_draft_with_its_session(page, box, log
 
 
 def test_a_failed_turn_is_sent_again_by_one_click(page, box, log, model):
-    model.will(Fail(401, "bad key"), "Mended.")
+    model.will(Fail(401, "bad key"), "Mended.", "Said again.")
     send(page, "Try")
     expect(page.locator(".error")).to_contain_text("bad key")
     box.fill("Half typed")
@@ -225,6 +225,10 @@ def test_a_failed_turn_is_sent_again_by_one_click(page, box, log, model):
     finishes(page, "Mended.")
     expect(box).to_have_value("Half typed")
     assert (model.requests[1].body["model"], model.requests[1].texts()) == ("other", ["Try"])
+
+    button(page, "Retry").click()
+    finishes(page, "Said again.")
+    expect(page.locator("#items > :not(.spent)")).to_have_text(["Try", "Said again."])
 
 
 def test_images_are_pasted_or_dropped_and_reach_the_model(page, box, log, model):

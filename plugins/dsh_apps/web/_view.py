@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from time import monotonic
 
-from dsh_conversation.seam import STATUS, AgentUpdate, Conversation, Item, Signal, Update, UserMessage
+from dsh_conversation.seam import STATUS, AddedContext, AgentUpdate, Conversation, Item, Signal, Update, UserMessage
 from dsh_core import Generation
 from dsh_llm.seam import Json, LlmError
 from dsh_sandbox.seam import SandboxError
@@ -111,6 +111,8 @@ class View:
     def _update(self, update: Update) -> None:
         match update:
             case Signal("switched" | "rewound"):
+                self._start_again()
+            case AddedContext("/retry"):  # this is the user's own message, which that command took back to send again
                 self._start_again()
             case Signal("draft", text):
                 self._signal({"draft": text})
