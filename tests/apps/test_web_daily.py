@@ -159,6 +159,7 @@ def test_what_commands_chose_stays_with_the_draft_too(page, log, model, tmp_path
     for line in "/plan", "/model mock/other", f"/add-dir {tmp_path}", "/effort low":
         send(page, line)
     expect(log).to_contain_text("effort is now low")
+    reconnect(page)
     page.reload()
     expect(page.get_by_label("Plan first")).to_be_checked()
     send(page, "Plan it")

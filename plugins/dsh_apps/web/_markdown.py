@@ -51,11 +51,11 @@ def pieces(text: str, hide: Hide = str) -> list[Piece]:
 
 @cache
 def _parser() -> MarkdownIt:
-    from linkify_it import LinkifyIt
+    from linkify_it import LinkifyIt  # type: ignore[import-untyped]
     from markdown_it import MarkdownIt
     from markdown_it.rules_inline import emphasis, strikethrough
 
-    class Links(LinkifyIt):
+    class Links(LinkifyIt):  # type: ignore[misc]
         def test_schema_at(self, text: str, name: str, position: int) -> int:
             """In Chinese and Japanese, no space follows the punctuation that ends an address."""
             end = _URL_END.search(text, position)
