@@ -302,16 +302,20 @@ async def test_a_second_user_with_more_rights_does_not_loosen_the_running_turn(j
     assert [path.name for path in work.iterdir()] == ["late"]
 
 
-async def test_a_session_that_was_left_is_no_longer_followed(user, model):
+async def test_a_session_that_was_left_is_no_longer_followed(user, join, model):
     model.reply = "Old."
-    await user.say("One")
-    for turns_of_the_loop in range(4):  # in one of these, the store's wait has ended but its follower has not yet run
-        await user.conversation.view(session := user.conversation.id)
+    writer = await join(session_id="s")
+    await writer.say("One")
+    for rounds in range(4):  # in one of these, the store's wait has ended just as its follower is stopped
+        await user.conversation.view("s")
         await asyncio.sleep(0.01)
-        time.sleep(0.1)
-        for _ in range(turns_of_the_loop):
+        async with writer.conversation.use() as agent:
+            agent.session.append("note/added", {})
+        time.sleep(0.06)
+        for _ in range(rounds):
             await asyncio.sleep(0)
         await user.conversation.switch(None)
+        stop = user.conversation.subscribe((heard := []).append)
         await asyncio.sleep(0.01)
-        assert user.conversation.transcript() == [] and len(user.of(ModelText)) == 1
-        await user.conversation.view(session)
+        stop()
+        assert heard == []
