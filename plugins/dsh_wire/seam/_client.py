@@ -53,6 +53,7 @@ class Client:
         # aiohttp's own look-up of a proxy costs a thread per request, and would add passwords from `.netrc`.
         proxy = None if self._allow else proxy_for(target.scheme, target.host, target.port)
         secure = target.scheme == "https" or (proxy or "").startswith("https:")
+        context = trust(ca_file) if secure else None
         session = self._sessions[resend] = self._sessions.get(resend) or self._session(keep=resend)
         while True:
             connection = {"reused": False}
@@ -64,7 +65,7 @@ class Client:
                     headers=headers,
                     allow_redirects=False,
                     proxy=proxy,
-                    ssl=trust(ca_file) if secure else True,
+                    ssl=context or True,
                     timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=idle),
                     trace_request_ctx=connection,
                 )

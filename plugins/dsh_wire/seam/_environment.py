@@ -41,9 +41,13 @@ def _address(host: str) -> IPv4Address | IPv6Address | None:
     return (address.ipv4_mapped or address) if isinstance(address, IPv6Address) else address
 
 
-def trust(ca_file: str | None) -> ssl.SSLContext:
-    """The system's certificates, and those in *ca_file* or else in `$NODE_EXTRA_CA_CERTS`."""
-    return _context(ca_file or os.environ.get("NODE_EXTRA_CA_CERTS"))
+def trust(ca_file: str | None) -> ssl.SSLContext | None:
+    """The system's certificates, and those in *ca_file* or else in `$NODE_EXTRA_CA_CERTS`.
+
+    `None` stands for OpenSSL's own alone, which are slow to load and which the HTTP library has loaded already.
+    """
+    ca_file = ca_file or os.environ.get("NODE_EXTRA_CA_CERTS")
+    return _context(ca_file) if ca_file or sys.platform != "linux" else None
 
 
 @lru_cache(maxsize=8)
