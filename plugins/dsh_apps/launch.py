@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dsh_agent.seam import Options
 from dsh_conversation.seam import CONVERSATIONS, Conversation, Conversations
-from dsh_core import Context, Generation
+from dsh_core import CompositionError, Context, Generation, Problem
 from dsh_llm.seam import Json
 from dsh_sandbox.seam import MODES
 from dsh_sessions.seam import SESSIONS, SessionError, Sessions
@@ -19,6 +19,8 @@ async def conversations(ctx: Context) -> Conversations:
     with ctx.lease() as gen:
         if service := gen.get(CONVERSATIONS):
             return service
+    if row := next((row for row in ctx.tree.rows() if row.name == "conversation"), None):
+        raise CompositionError([Problem(f"The row {row.id!r} is {row.state}, and {ctx.id!r} needs it. Enable it.")])
     async with ctx.tree.edit() as edit:
         edit.add(f"{ctx.id}-conversation", "conversation")
         edit.add(f"{ctx.id}-commands", "conversation-commands")

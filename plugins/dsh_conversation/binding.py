@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import fields, replace
 from pathlib import Path
 
 import anyio
 import anyio.lowlevel
-from anyio.abc import TaskGroup
 
 from dsh_agent.seam import AGENTS, Agent, AgentEvent, Agents, Options, Runner
 from dsh_core import Context
@@ -22,6 +22,21 @@ from .plain_agent import as_runner
 from .seam import Notice
 
 
+class Tasks:
+    """A conversation's own tasks. A row's would end when that is disabled, and the conversation outlasts any row."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[object]] = set()
+
+    def start(self, work: Coroutine[None, None, object]) -> None:
+        self._running.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._running.discard)
+
+    async def wait(self) -> None:
+        if self._running:
+            await asyncio.wait(self._running)
+
+
 class Binding:
     """The pool owns the agent. This keeps it open during `using`, or for good if it is *resident*."""
 
@@ -31,7 +46,7 @@ class Binding:
     def __init__(
         self,
         ctx: Context,
-        tasks: TaskGroup,
+        tasks: Tasks,
         feed: Feed,
         options: Options,
         *,
@@ -79,6 +94,7 @@ class Binding:
 
     @asynccontextmanager
     async def using(self) -> AsyncIterator[None]:
+        self._drop_if_closed()
         self._users += 1
         try:
             yield
@@ -150,6 +166,12 @@ class Binding:
         with anyio.CancelScope(shield=True):
             await self._open.aclose()
 
+    def _drop_if_closed(self) -> None:
+        """The log is closed if its pool was disabled or its store lost it. The next `get` opens it again."""
+        if (agent := self.agent) and not agent.busy and not getattr(agent.session, "reclaim", lambda: True)():
+            self._last, self.agent = agent.options, None
+            self._tasks.start(self._open.pop_all().aclose())
+
     def _listen(self, opened: Agent, agent: Runner) -> None:
         """The subscriptions outlast `using`, so that background work is still heard."""
         feed, session = self._feed, agent.session
@@ -185,7 +207,7 @@ class Binding:
 
         if self._follows:
             self._feed_from((scope := anyio.CancelScope()).cancel)
-            self._tasks.start_soon(keep_up, scope)
+            self._tasks.start(keep_up(scope))
 
     def _feed_from(self, stop: Callable[[], None] | None) -> None:
         """The feed has one source at a time, the agent or the store. *stop* ends the new one."""

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import anyio
 import anyio.lowlevel
 import anyio.to_thread
-from anyio.abc import TaskGroup
 
 from dsh_agent.seam import Agent, Options, Prompt, TurnResult, TurnSpec, as_message, notify
 from dsh_checkpoints.seam import CheckpointError
@@ -23,7 +22,7 @@ from dsh_sandbox.seam import SandboxError
 from dsh_sessions.seam import SESSIONS, Events, LogEvent, SessionError, Sessions, flush
 
 from . import catalog
-from .binding import Binding
+from .binding import Binding, Tasks
 from .feed import Feed
 from .held import HELD, HOLD, Held
 from .questions import HeldQuestions
@@ -62,7 +61,6 @@ class LiveConversation:
     def __init__(
         self,
         ctx: Context,
-        tasks: TaskGroup,
         options: Options,
         *,
         session_id: str | None,
@@ -70,13 +68,13 @@ class LiveConversation:
         resident: bool,
         remote: bool,
     ) -> None:
-        self._ctx, self._tasks = ctx, tasks
+        self._ctx, self._tasks = ctx, Tasks()
         self._feed = Feed(ctx)
         self._questions = HeldQuestions(self._feed)
         self._answerer = self._questions if remote else options.answerer
         self._binding = Binding(
             ctx,
-            tasks,
+            self._tasks,
             self._feed,
             replace(options, answerer=self._answerer),
             origin=origin or options.cwd,
@@ -240,6 +238,7 @@ class LiveConversation:
         with anyio.CancelScope(shield=True):
             await self.idle()
             await self._binding.release()
+            await self._tasks.wait()
 
     # A submission's way, in a task of its own
 
@@ -256,7 +255,7 @@ class LiveConversation:
         elif message is not GO_ON:
             state.waiting[submission.id] = _first_text(message)
         self._pending[submission] = anyio.CancelScope()
-        self._tasks.start_soon(self._attend, submission, work)
+        self._tasks.start(self._attend(submission, work))
         self._feed.changed()
         return submission
 
@@ -271,7 +270,7 @@ class LiveConversation:
                         finally:
                             if not self._closed:  # else it stays in the log, for whoever opens that next
                                 self._withdraw([submission.id])
-                except Exception as error:
+                except (Exception, SystemExit) as error:  # as from a command that uses argparse
                     self._fail(submission, error)
                 except anyio.get_cancelled_exc_class() as error:
                     await anyio.lowlevel.checkpoint_if_cancelled()
@@ -335,7 +334,7 @@ class LiveConversation:
             try:
                 if prompt := await self._run_command(message, submission) if held["command"] else message:
                     result = await self._turn(prompt, spec if held["spec"] else None, submission)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self._fail(submission, error)
             self._withdraw([message.id])
         return result

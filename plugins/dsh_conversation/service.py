@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path
-
-import anyio
-from anyio.abc import TaskGroup
 
 from dsh_agent.seam import AGENTS, Options
 from dsh_core import Context, optional, plugin
@@ -19,9 +14,8 @@ from .seam import CONVERSATIONS, Conversation
 
 
 class Service:
-    def __init__(self, ctx: Context, tasks: TaskGroup) -> None:
+    def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
-        self._tasks = tasks
 
     def open(
         self,
@@ -35,25 +29,11 @@ class Service:
         from .conversation import LiveConversation  # a program that embeds the agent needs none of it
 
         return LiveConversation(
-            self._ctx,
-            self._tasks,
-            options,
-            session_id=session_id,
-            origin=origin,
-            resident=resident,
-            remote=remote,
+            self._ctx, options, session_id=session_id, origin=origin, resident=resident, remote=remote
         )
 
 
-@asynccontextmanager
-async def _tasks() -> AsyncIterator[TaskGroup]:
-    """Turns and commands run here, so that they outlast a reload of this row or of their front end's."""
-    async with anyio.create_task_group() as tasks:
-        yield tasks
-        tasks.cancel_scope.cancel()
-
-
 @plugin(provides=[CONVERSATIONS], uses=[optional(AGENTS), optional(SESSIONS), optional(POLICY), optional(SKILLS)])
-async def conversation(ctx: Context) -> None:
+def conversation(ctx: Context) -> None:
     """Take a front end's prompts and commands to the agent, and give it the transcript."""
-    ctx.provide(CONVERSATIONS, Service(ctx, await ctx.keep(("conversations", ctx.id), _tasks)))
+    ctx.provide(CONVERSATIONS, Service(ctx))

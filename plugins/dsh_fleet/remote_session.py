@@ -68,6 +68,9 @@ class RemoteSession(Mirror):
             except (SessionError, LlmError) as error:
                 logging.getLogger("dsh").warning("%s", error)
 
+    def reclaim(self) -> bool:
+        return not self._closed
+
     def close(self) -> None:
         self._closed = True
         self.nudge()

@@ -60,6 +60,9 @@ class _Holder(OpenLog):
     def draft(self, kind: str, text: str) -> None:
         self._log.draft.append(Draft(kind, text))
 
+    def reclaim(self) -> bool:
+        return self._log.holder is self
+
     def close(self) -> None:
         if self._log.holder is self:
             self._log.info, self._log.holder = self.info, None

@@ -93,8 +93,15 @@ def test_a_signal_ends_headless_though_its_reader_has_stalled(model, work, tmp_p
 
 def test_a_composition_that_lists_its_own_rows_needs_no_conversation_row(model, work, tmp_path):
     model.will("Fine.")
-    patch = model.patch(tmp_path, {"id": "base-conversation", "disabled": True})
-    assert subprocess.check_output([DSH, "headless", "--patch", patch, "Go"], stdin=DEVNULL) == b"Fine.\n"
+    patch = model.patch(tmp_path, {"id": "app-headless", "name": "app-headless"})
+    assert subprocess.check_output([DSH, "--profile", "bare", "--patch", patch, "Go"], stdin=DEVNULL) == b"Fine.\n"
+
+
+def test_a_conversation_row_that_is_disabled_is_not_put_back_unasked(model, work, tmp_path):
+    patch = model.patch(tmp_path, {"id": "conversation", "disabled": True})
+    done = subprocess.run([DSH, "headless", "--patch", patch, "Go"], stdin=DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert done.stderr == "dsh: The row 'conversation' is disabled, and 'app-headless' needs it. Enable it.\n"
 
 
 def test_the_manuals_front_end_runs(model, work, tmp_path):

@@ -12,7 +12,7 @@ import anyio
 
 from dsh_agent.seam import Options
 from dsh_conversation.seam import CommandError, Submission
-from dsh_core import Context
+from dsh_core import CompositionError, Context
 from dsh_sessions.seam import SESSIONS, SessionError
 
 from ..launch import conversations
@@ -50,8 +50,8 @@ class Views:
     async def open(self, page: Page, session: str, **choices: Any) -> None:
         """Show *session* from its start, or with an empty id, a new one. *choices* are those of its draft."""
         if not (view := self.find(session)):
-            service = await conversations(self._ctx)
             with explained(), self._ctx.lease() as gen:
+                service = await conversations(self._ctx)
                 stored = await gen[SESSIONS].find(session, self._kept.options.cwd) if session else None
                 view = View(self._hub, service.open(self._kept.options, remote=True), stored)
                 if session:
@@ -85,5 +85,5 @@ class Views:
 def explained() -> Iterator[None]:
     try:
         yield
-    except (SessionError, CommandError) as error:
+    except (SessionError, CommandError, CompositionError) as error:
         raise Refused(str(error)) from error
