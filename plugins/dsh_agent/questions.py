@@ -15,7 +15,7 @@ from dsh_sessions.seam import Events, LogEvent, Session, SessionError, flush
 
 from .record import withdraw_questions
 from .replay import since
-from .seam import AGENT_STATE, LATER, OpenQuestion, Turn
+from .seam import AGENT_STATE, LATER, OpenQuestion, Turn, answer_from_json, answer_to_json, put_question
 
 
 class LoggedAnswerer:
@@ -72,7 +72,7 @@ class LoggedAnswerer:
         for earlier, answer in self._earlier:
             if (earlier.approval, earlier.questions) == (asked.approval, asked.questions):
                 self._earlier.remove((earlier, answer))
-                return _from_json(answer)
+                return answer_from_json(answer)
         resumable = self.resumable and asked.resumable
         question = replace(asked, id=os.urandom(8).hex(), call_id=self._call_id, resumable=resumable)
         self._session.append(Events.QUESTION_ASKED, question.to_json() | ({"relayed": True} if relayed else {}))
@@ -119,8 +119,8 @@ async def await_answer(session: Session, question: OpenQuestion, person: Answere
                 await settled.wait()
             answer = await _put(question, person)
             if not answers:
-                Events.QUESTION_ANSWERED.append(session, {"id": question.id, "answer": _to_json(answer)})
-        return _from_json(answers[0])
+                Events.QUESTION_ANSWERED.append(session, {"id": question.id, "answer": answer_to_json(answer)})
+        return answer_from_json(answers[0])
     except BaseException:
         withdraw_questions(session, {question.id} & AGENT_STATE.of(session).questions.keys())
         raise
@@ -131,7 +131,7 @@ async def await_answer(session: Session, question: OpenQuestion, person: Answere
 async def _put(question: OpenQuestion, person: Any) -> object:
     if is_relay(person):
         return await person.settle(question, relayed=True)
-    return await (person.approve(question.approval) if question.approval else person.ask(question.questions))
+    return await put_question(question, person)
 
 
 def log_answer(session: Session, question_id: str, answer: object) -> None:
@@ -146,14 +146,4 @@ def log_answer(session: Session, question_id: str, answer: object) -> None:
         count = len(question.questions)
         if not isinstance(answer, list | tuple) or len(answer) != count or not all(isinstance(a, str) for a in answer):
             raise TypeError(f"This takes a list of {count} string(s), one for each question, and got {answer!r}.")
-    Events.QUESTION_ANSWERED.append(session, {"id": question_id, "answer": _to_json(answer)})
-
-
-def _to_json(answer: object) -> object:
-    if isinstance(answer, Denial):
-        return {"denial": answer.reason}
-    return list(answer) if isinstance(answer, Sequence) and not isinstance(answer, str) else answer
-
-
-def _from_json(answer: Any) -> Any:
-    return Denial(answer["denial"]) if isinstance(answer, dict) else answer
+    Events.QUESTION_ANSWERED.append(session, {"id": question_id, "answer": answer_to_json(answer)})

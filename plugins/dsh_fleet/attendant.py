@@ -9,7 +9,7 @@ from functools import partial
 import anyio
 from anyio.abc import TaskGroup
 
-from dsh_agent.seam import AGENT_STATE, LATER, OpenQuestion, Options, TurnSpec
+from dsh_agent.seam import AGENT_STATE, LATER, OpenQuestion, Options, TurnSpec, answer_to_json, put_question
 from dsh_approval.seam import Answerer, Denial
 from dsh_core import Context
 from dsh_llm.seam import Json
@@ -17,7 +17,6 @@ from dsh_sessions.seam import Events, LogEvent, SessionError
 from dsh_tools.seam import Caller, Invocation
 
 from . import callbacks
-from .encoding import answer_to_json
 from .events import CALLBACK, Callback
 from .remote_session import RemoteSession
 from .tables import Request
@@ -93,7 +92,7 @@ class Attendant:
 
 async def _ask(person: Answerer, question: OpenQuestion) -> object:
     try:
-        answer = await (person.approve(question.approval) if question.approval else person.ask(question.questions))
+        answer = await put_question(question, person)
     except Exception:
         logging.getLogger("dsh").exception("A question could not be put to the user.")
         return answer_to_json(Denial("The user could not be asked.")) if question.approval else None

@@ -9,14 +9,14 @@ from typing import Any
 
 import anyio
 
-from dsh_agent.seam import LATER, Options, Runner, Runners
+from dsh_agent.seam import LATER, Options, Runner, Runners, answer_from_json
 from dsh_core import mask
 from dsh_llm.seam import Json, LlmError, Message
 from dsh_sessions.seam import SessionError
 
 from . import schedules
 from .callbacks import StandIns
-from .encoding import answer_from_json, options_from_json
+from .encoding import options_from_json
 from .events import RECEIPT, RECEIVED
 from .roots import Roots
 from .tables import Request

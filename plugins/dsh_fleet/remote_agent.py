@@ -21,6 +21,7 @@ from dsh_agent.seam import (
     QueuedPrompt,
     TurnResult,
     TurnSpec,
+    answer_to_json,
     as_message,
 )
 from dsh_approval.seam import Answer, Denial
@@ -30,7 +31,7 @@ from dsh_sessions.seam import Events, LogEvent, SessionError
 
 from . import callbacks, tracing
 from .attendant import Attendant
-from .encoding import answer_to_json, options_to_json
+from .encoding import options_to_json
 from .events import RECEIVED, is_set_aside
 from .remote_session import RemoteSession
 from .results import TURN_OF, WITHDRAWN, result_of

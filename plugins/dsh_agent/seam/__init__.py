@@ -38,7 +38,12 @@ from .turns import (
 # isort: split
 # These are shared among dsh's own packages. They are not public, and may change.
 from .agents import as_message as as_message
+from .resuming import in_force as in_force
 from .resuming import resumed_options as resumed_options
+from .resuming import with_logged as with_logged
+from .state import answer_from_json as answer_from_json
+from .state import answer_to_json as answer_to_json
+from .state import put_question as put_question
 from .turns import CEILINGS as CEILINGS
 from .turns import STEP_FACTS as STEP_FACTS
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from dsh_approval.seam import ApprovalRequest, Question
+from dsh_approval.seam import Answerer, ApprovalRequest, Denial, Question
 from dsh_llm.seam import Json, Message, Text, Usage
 from dsh_sessions.seam import Events, Fold, Session
 
@@ -50,6 +50,20 @@ class OpenQuestion:
             questions=tuple(_from_json(Question, question) for question in data.get("questions", ())),
             resumable=data["resumable"],
         )
+
+
+async def put_question(question: OpenQuestion, person: Answerer) -> object:
+    return await (person.approve(question.approval) if question.approval else person.ask(question.questions))
+
+
+def answer_to_json(answer: object) -> object:
+    if isinstance(answer, Denial):
+        return {"denial": answer.reason}
+    return list(answer) if isinstance(answer, Sequence) and not isinstance(answer, str) else answer
+
+
+def answer_from_json(answer: Any) -> Any:
+    return Denial(answer["denial"]) if isinstance(answer, dict) else answer
 
 
 def _to_json(value: Any) -> dict[str, Any]:
