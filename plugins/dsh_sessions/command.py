@@ -20,8 +20,20 @@ from dsh_core import MAIN, Context, optional, plugin
 from . import importer
 from .folder import private, write_all
 from .lines import dump
-from .seam import SESSIONS, Events, Session, SessionError, SessionInfo, Sessions, Store, encode, flush, unrewound
-from .transcript import as_markdown, as_text, one_line, plain
+from .seam import (
+    SESSIONS,
+    Events,
+    Session,
+    SessionError,
+    SessionInfo,
+    Sessions,
+    Store,
+    encode,
+    flush,
+    for_terminal,
+    unrewound,
+)
+from .transcript import as_markdown, as_text, one_line
 
 
 @plugin(provides=[MAIN], uses=[SESSIONS, optional(CHECKPOINTS)])
@@ -117,7 +129,7 @@ async def _fork(store: Store, args: Namespace) -> None:
     """Copy a session under a new id, and print that id."""
     new_id = f"session-{os.urandom(8).hex()}" if args.new_id is None else args.new_id
     await store.fork(args.id, new_id, Path.cwd(), args.turn)
-    print(plain(new_id))
+    print(for_terminal(new_id))
 
 
 async def _rewind(store: Store, args: Namespace) -> None:
@@ -202,7 +214,7 @@ async def _import(store: Store, args: Namespace) -> int:
                 _warn(f"Skipped {path}: session {info.id!r} is already here.")
                 continue
             await store.add(info, events)
-            print(plain(info.id))
+            print(for_terminal(info.id))
         except (SessionError, OSError) as error:
             _warn(error)
             failed = True
@@ -216,4 +228,4 @@ def _print(pieces: Iterable[bytes]) -> None:
 
 def _warn(what: object) -> None:
     text = f"{what.filename or 'output'}: {what.strerror}." if isinstance(what, OSError) else str(what)
-    print(f"dsh: {plain(text)}", file=sys.stderr)
+    print(f"dsh: {for_terminal(text)}", file=sys.stderr)

@@ -7,18 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from dsh_llm.seam import Block, File, Image, Message, Reasoning, Text, ToolAddition, ToolCall, ToolRemoval
 
-from .seam import Events, History, LogEvent
-
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def plain(text: str) -> str:
-    """*text* with nothing left in it that a terminal would act on."""
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+from .seam import Events, History, LogEvent, for_terminal
 
 
 def one_line(text: str) -> str:
-    return plain(" ".join(text.split()))
+    return for_terminal(" ".join(text.split()))
 
 
 def as_text(events: Sequence[LogEvent]) -> Iterator[str]:
@@ -26,7 +19,8 @@ def as_text(events: Sequence[LogEvent]) -> Iterator[str]:
         if heading:
             yield f"--- {one_line(label)} ---\n"
         else:
-            yield f"{one_line(label)}:\n" + "".join(f"  {line}\n" for line in plain(body).rstrip("\n").split("\n"))
+            lines = for_terminal(body).rstrip("\n").split("\n")
+            yield f"{one_line(label)}:\n" + "".join(f"  {line}\n" for line in lines)
 
 
 def as_markdown(title: str, events: Sequence[LogEvent]) -> Iterator[str]:
@@ -37,7 +31,7 @@ def as_markdown(title: str, events: Sequence[LogEvent]) -> Iterator[str]:
             yield f"\n## {_inline(label)}\n"
         else:
             fence = "`" * (max(map(len, re.findall("``+", body)), default=2) + 1)
-            yield f"\n**{_inline(label)}**\n\n{fence}text\n{plain(body).rstrip()}\n{fence}\n"
+            yield f"\n**{_inline(label)}**\n\n{fence}text\n{for_terminal(body).rstrip()}\n{fence}\n"
 
 
 def _inline(text: str) -> str:

@@ -129,3 +129,11 @@ def test_markdown_cannot_spell_a_control_code():
 
     assert "".join(rows).isprintable()
     assert rows[-1] == r"\x1b]0;x\x07"
+
+
+def test_what_reorders_a_line_is_spelled_out_and_ordinary_writing_is_not():
+    ordinary = "مرحبا\u200f שלום\u200e می\u200cخواهم 👩\u200d💻"
+
+    rows, _ = streamed(f"{ordinary}\n\n`rm \u202egol.a` &#x2067;x", chunks(0, 5))
+
+    assert rows[1:] == [ordinary, "", "rm \\u202egol.a \\u2067x"]

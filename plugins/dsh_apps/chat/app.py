@@ -12,10 +12,9 @@ from pydantic import BaseModel, Field
 from dsh_agent.seam import AGENTS
 from dsh_conversation.seam import CONVERSATIONS
 from dsh_core import MAIN, REPORT, Context, Handover, Report, optional, parse_options, plugin, resumable
-from dsh_sessions.seam import SessionError
+from dsh_sessions.seam import SessionError, for_terminal
 
 from ..launch import add_agent_flags, add_session_flags
-from ..words import as_text
 
 
 class Config(BaseModel):
@@ -58,7 +57,7 @@ async def chat(ctx: Context, config: Config) -> None:
         try:
             await terminal.run(args, handover)
         except SessionError as error:
-            print(f"dsh: {as_text(str(error))}", file=sys.stderr)
+            print(f"dsh: {for_terminal(str(error))}", file=sys.stderr)
             return 1
         return 0
 

@@ -17,7 +17,8 @@ from rich.markdown import CodeBlock, Heading, Markdown, TableElement
 from rich.syntax import Syntax
 from rich.table import Table
 
-from ..words import as_text
+from dsh_sessions.seam import for_terminal
+
 from .paint import paint, plain
 
 OPEN_LINES = 16
@@ -60,7 +61,7 @@ class Prose(Markdown):
 
     def __init__(self, source: str, style: str = "none") -> None:
         super().__init__("", style=style, hyperlinks=False)
-        self.parsed = _PARSER.parse(as_text(source))
+        self.parsed = _PARSER.parse(for_terminal(source))
         for token in self._flatten_tokens(self.parsed):
             if token.type == "softbreak":
                 token.type = "hardbreak"
@@ -124,7 +125,7 @@ class Stream:
 
 
 def _parse(lines: Sequence[str]) -> list[Token]:
-    return _PARSER.parse(as_text("\n".join(lines)) + "\n")
+    return _PARSER.parse(for_terminal("\n".join(lines)) + "\n")
 
 
 def _starts(tokens: Sequence[Token], level: int) -> list[int]:

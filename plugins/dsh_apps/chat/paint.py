@@ -11,14 +11,14 @@ from rich.segment import Segment
 from rich.text import Text
 from rich.theme import Theme
 
-from ..words import as_text
+from dsh_sessions.seam import for_terminal
 
 _THEME = Theme({"markdown.code": "cyan", "markdown.code_block": "none"})
 
 
 def plain(text: str, style: str = "") -> Text:
     """Text that is not markup."""
-    return Text(as_text(text), style)
+    return Text(for_terminal(text), style)
 
 
 def one_line(text: str, limit: int = 200) -> str:
@@ -28,8 +28,11 @@ def one_line(text: str, limit: int = 200) -> str:
 
 def exact(text: str, width: int) -> list[str]:
     """Every character of *text*, in rows. Those that would be invisible or reorder a line are spelled out."""
-    lines = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in text.split("\n"))
-    return [row for line in lines for row in chop_cells(line, max(width, 2)) or [""]]
+    return [row for line in text.split("\n") for row in chop_cells(visible(line), max(width, 2)) or [""]]
+
+
+def visible(line: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
 def paint(renderable: RenderableType, width: int) -> list[str]:
@@ -43,6 +46,6 @@ def paint(renderable: RenderableType, width: int) -> list[str]:
             line[-1] = Segment(line[-1].text.rstrip(" "), line[-1].style)
         segments = Segment.remove_color(line) if os.environ.get("NO_COLOR") else line
         # Markdown can decode a control code from harmless text, such as %1b in a link, so this comes last.
-        parts = ((as_text(text), style) for text, style, _ in segments)
+        parts = ((for_terminal(text), style) for text, style, _ in segments)
         rows.append("".join(s.render(text, color_system=ColorSystem.EIGHT_BIT) if s else text for text, s in parts))
     return rows

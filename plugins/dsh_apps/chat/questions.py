@@ -13,7 +13,7 @@ from rich.text import Text
 from dsh_approval.seam import Answer, ApprovalRequest, Denial, Question
 
 from .markdown import Prose
-from .paint import exact, one_line, plain
+from .paint import exact, one_line, plain, visible
 from .screen import Dialog, Screen
 
 _KEYS = {"yes": "y", "always": "a", "no": "n"}
@@ -42,9 +42,9 @@ class Questions:
         )
         options = {"y": "Yes, once", "a": f"Yes, and allow {again} for this session"}
         if request.prefix:
-            options["p"] = f"Yes, and allow commands that start with `{request.prefix}` for this session"
+            options["p"] = f"Yes, and allow commands that start with `{visible(request.prefix)}` for this session"
         if request.folder:
-            options["f"] = f"Yes, and allow the folder {request.folder} for this session"
+            options["f"] = f"Yes, and allow the folder {visible(request.folder)} for this session"
         return await self._decide(title, options | {"n": "No"}, *rows)
 
     async def _decide(self, title: str, options: dict[str, str], *above: RenderableType) -> Answer | Denial:

@@ -9,9 +9,8 @@ from pydantic_core import to_json
 
 from dsh_conversation.seam import AgentUpdate, Call, Diff, ModelText, Notice, Table, TurnEnd, Update
 from dsh_llm.seam import Message, ReasoningDelta, TextDelta
-from dsh_sessions.seam import Events, LogEvent
+from dsh_sessions.seam import Events, LogEvent, for_terminal
 
-from ..words import as_text
 from .streams import Streams
 
 STRING_BYTES = 8 * 1024
@@ -112,7 +111,7 @@ class Output:
             self._write(stream, "\n")
 
     def _write(self, stream: TextIO, text: str) -> None:
-        self.streams.write(stream, as_text(text) if stream in self._terminals else text)
+        self.streams.write(stream, for_terminal(text) if stream in self._terminals else text)
 
 
 class JsonOutput(Output):

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 from dsh_core import Generation
-from dsh_sessions.seam import SESSIONS, Events, SessionInfo, Sessions, flush
+from dsh_sessions.seam import SESSIONS, Events, SessionInfo, Sessions, flush, for_terminal
 
 from ..seam import Call, Chat, Command, CommandError, Conversation, Item, ModelText, TurnEnd, UserMessage, fenced
 
@@ -87,7 +87,7 @@ async def _export(chat: Chat, gen: Generation, name: str) -> None:
     path = chat.options.cwd / os.path.expanduser(name or f"{conversation.id.replace('/', '-')}.md")
     try:
         with path.open("x", encoding="utf-8", errors="replace") as file:
-            file.writelines(f"{part}\n\n" for part in _markdown(conversation.transcript()))
+            file.writelines(f"{for_terminal(part)}\n\n" for part in _markdown(conversation.transcript()))
     except (OSError, ValueError) as error:
         raise CommandError(f"Cannot write {path}: {getattr(error, 'strerror', error)}. Name a new file.") from None
     chat.show(f"Saved the conversation as {path}.")

@@ -11,6 +11,7 @@ from .sharing import Draft, FullSession, FullStore, Sessions, flush
 from .codec import decode as decode
 from .codec import encode as encode
 from .codec import event_of as event_of
+from .codec import for_terminal as for_terminal
 from .open_log import OpenLog as OpenLog
 from .open_log import check_owner as check_owner
 from .open_log import joined as joined

@@ -1,4 +1,4 @@
-"""One event as one line of JSON, which is how every store keeps it."""
+"""One event as one line of JSON, which is how every store keeps it; and its text as a terminal may show it."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from .log import LogEvent
 
 # JSON allows these raw, but a terminal acts on the C1 controls, and `str.splitlines` breaks at U+2028.
 _UNRULY = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
+_ACTED_ON = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
 def encode(value: object) -> bytes:
@@ -46,3 +47,13 @@ def event_of(line: bytes) -> LogEvent:
                     return LogEvent(type, seq, time, data, (start, end))
             return LogEvent(type, seq, time, data)
     raise ValueError("not an event")
+
+
+def for_terminal(text: str) -> str:
+    """*text* with what a terminal would act on spelled out: controls, and whatever overrides a line's direction.
+
+    Newlines and tabs stay, and so do the joiners and direction marks that ordinary writing and emoji need.
+    """
+    if text.isprintable():
+        return text
+    return re.sub(_ACTED_ON, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
