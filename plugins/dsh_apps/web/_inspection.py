@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from time import monotonic, time
 
 from dsh_core import CompositionError, Context, Report, RowInfo, given_options
@@ -15,6 +17,8 @@ from ._hub import POLL_SECONDS, Command, Frame, Hub, Page
 
 _COMMITS = ("start", "reload", "change")
 _MAX_AMENDMENTS = 50
+_COMMAND_SOURCES = "conversation/command-sources"
+"""Named here, since a tree that has no agent should not have to import its seams."""
 
 Offer = tuple[str, str, str]
 """A row's id, a point, and a key."""
@@ -44,6 +48,10 @@ class Inspection:
         self._topics: Frame = {}
         self._history: list[Frame] | None = None
         self._expires = 0.0
+        self._slash_commands: dict[str, list[str]] = {}
+        """By row, those that it offers through a source. Its contributions name only the source."""
+        self._slash_commands_of = 0
+        """The generation that they were last asked for in."""
         self.commands: Mapping[str, Command] = {"reload": self._reload}
 
     def topics(self) -> Frame:
@@ -86,17 +94,35 @@ class Inspection:
             self._memory.review = list(map(_tree_view.held_change, await gen.serial(HELD_CHANGES) or ()))
         self.changed()
 
+    async def _ask_for_slash_commands(self) -> None:
+        found: dict[str, list[str]] = {}
+        with self._ctx.lease() as gen:
+            for row in self._ctx.tree.rows():
+                for key in row.contributions.get(_COMMAND_SOURCES, ()):
+                    with suppress(Exception):  # the conversation reports a source that fails
+                        offered = await gen.contributions(_COMMAND_SOURCES)[key](gen, Path.cwd())
+                        found.setdefault(row.id, []).extend(offered)
+        self._slash_commands = found
+        self.changed()
+
     def _look(self) -> Frame:
         memory, tree = self._memory, self._ctx.tree
         rows, flags = tree.rows(), given_options(tree)
         with tree.lease() as gen:
             self._note_amendment(gen.number, rows)
+            if self._slash_commands_of != gen.number:
+                self._slash_commands_of = gen.number
+                self._ctx.spawn(self._ask_for_slash_commands)
         if self._history is None:
             self._history = [_tree_view.report(past, memory.changes.get(past.time, [])) for past in tree.history]
         settings = {id: values.settings for id, values in memory.values.items()}
         return {
             "generation": memory.generation,
-            "rows": [_tree_view.row(row) | _values.shown(row, settings.get(row.id, {}), flags) for row in rows],
+            "rows": [
+                _tree_view.row(row, self._slash_commands.get(row.id, ()))
+                | _values.shown(row, settings.get(row.id, {}), flags)
+                for row in rows
+            ],
             "figures": _layout.figures(rows),
             "draining": list(map(_tree_view.row, tree.draining())),
             "history": self._history,

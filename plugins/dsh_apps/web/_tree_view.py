@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from dsh_core import Problem, Report, RowInfo, mask
 from dsh_sandbox.seam import HeldChange
 
 from ._hub import Frame
 from ._paths import near
 
+_COMMANDS = "apps/commands"
 _ROW = ("id", "name", "parent", "group", "generation", "provides", "inject", "uses", "providers", "events")
 _REPORT = ("kind", "generation", "started", "stopped", "seconds", "time", "row")
 
 
-def row(info: RowInfo) -> Frame:
+def row(info: RowInfo, slash_commands: Sequence[str] = ()) -> Frame:
+    contributions = dict(info.contributions)
+    if slash_commands:
+        contributions[_COMMANDS] = (*contributions.get(_COMMANDS, ()), *slash_commands)
     return {name: getattr(info, name) for name in _ROW} | {
         "state": "degraded" if info.state == "active" and info.causes else info.state,
         "where": near(info.where),
         "causes": [{"where": near(cause.where), "message": near(cause.message)} for cause in info.causes],
-        "contributions": dict(info.contributions),
+        "contributions": contributions,
         "effects": _masked(info.effects),
         "holders": _masked(info.holders),
     }

@@ -59,4 +59,4 @@ async def client(ctx: Context, config: Config) -> None:
     ctx.on(BEFORE_STEP, before_step)
     publish()
     server.watchers.append(publish)
-    ctx.effect(lambda: server.watchers.remove(publish))
+    ctx.effect(lambda: server.watchers.remove(publish), "following the MCP server's tools")

@@ -157,4 +157,4 @@ async def project(ctx: Context) -> None:
     ctx.on(OFFER, offer.own_specs, prepend=True)
     offer.publish()
     running.watchers.append(offer.publish)
-    ctx.effect(lambda: running.watchers.remove(offer.publish))
+    ctx.effect(lambda: running.watchers.remove(offer.publish), "following the project's MCP servers")
