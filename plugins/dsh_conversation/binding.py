@@ -12,8 +12,9 @@ from pathlib import Path
 import anyio
 import anyio.lowlevel
 
-from dsh_agent.seam import AGENTS, Agent, AgentEvent, Agents, Options, Runner
+from dsh_agent.seam import AGENT_STATE, AGENTS, Agent, AgentEvent, Agents, Options, Runner, with_logged
 from dsh_core import Context
+from dsh_llm.seam import Json
 from dsh_sessions.seam import SESSIONS, Events, LogEvent, Sessions
 
 from .feed import Feed
@@ -116,8 +117,14 @@ class Binding:
         events = await store.read(id, self._origin, warn=logging.getLogger("dsh").warning)
         await self.release()
         self.id = id
+        self._take_up(id, AGENT_STATE.over(events).options)
         self._feed.load(id, events)
         self._follow()
+
+    def _take_up(self, id: str, logged: Json) -> None:
+        """Have the options that opening the session would give, without opening it."""
+        with self._ctx.lease() as gen:
+            self._last, _ = with_logged(gen, id, logged, self._chosen)
 
     async def begin_afresh(self) -> None:
         """The next session has this one's options, but for plan mode."""
@@ -201,13 +208,18 @@ class Binding:
                     await anyio.lowlevel.checkpoint_if_cancelled()
                     with self._ctx.lease() as gen:
                         sessions = Sessions(gen[SESSIONS])
-                    await follow(self._feed, sessions, self._origin)
+                    await follow(self._feed, sessions, self._origin, self._hear_of_options)
                 except Exception as error:
                     self._feed.emit(Notice(f"This session is no longer followed. {error}", "warning"))
 
         if self._follows:
             self._feed_from((scope := anyio.CancelScope()).cancel)
             self._tasks.start(keep_up(scope))
+
+    def _hear_of_options(self, logged: Json) -> None:
+        """Another process has chosen them. Once this user has had the agent, their own options stand."""
+        if self.id and not self._heard:
+            self._take_up(self.id, logged)
 
     def _feed_from(self, stop: Callable[[], None] | None) -> None:
         """The feed has one source at a time, the agent or the store. *stop* ends the new one."""

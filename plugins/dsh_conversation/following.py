@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from pathlib import Path
 
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from dsh_llm.seam import Reasoning, ReasoningDelta, Text, TextDelta
-from dsh_sessions.seam import Draft, History, LogEvent, Sessions
+from dsh_llm.seam import Json, Reasoning, ReasoningDelta, Text, TextDelta
+from dsh_sessions.seam import Draft, Events, History, LogEvent, Sessions
 
 from .feed import Feed
 
 
-async def follow(feed: Feed, sessions: Sessions, cwd: Path) -> None:
-    """Keep *feed* up to date until this is cancelled."""
+async def follow(feed: Feed, sessions: Sessions, cwd: Path, on_options: Callable[[Json], None]) -> None:
+    """Keep *feed* up to date until this is cancelled. *on_options* is given the options whenever they are logged."""
     id, events = feed.session_id, feed.detach()
     while True:
         async with aclosing(_until_cancelled(sessions.follow(id, cwd, after=feed.seq))) as written:
@@ -24,6 +24,8 @@ async def follow(feed: Feed, sessions: Sessions, cwd: Path) -> None:
                     feed.take((TextDelta if news.kind == "text" else ReasoningDelta)(0, news.text))
                 else:
                     events.append(news)
+                    if chosen := Events.OPTIONS.of(news):
+                        on_options(chosen["options"])
                     feed.take(news)
         last = feed.seq
         _end_dead_turn(feed)

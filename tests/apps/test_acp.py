@@ -260,6 +260,15 @@ async def test_modes_set_the_sandbox_and_an_approved_plan_leaves_plan_mode(start
     assert sorted(os.listdir(project)) == ["planned", "workspace-write"]
 
 
+async def test_only_the_modes_that_the_role_allows_are_offered(start):
+    editor = await start(
+        {"id": "r", "name": "agent-role", "config": {"sandbox": "read-only", "default": True}}, new=False
+    )
+    modes = (await editor.new()).modes
+    assert (modes.current_mode_id, [mode.id for mode in modes.available_modes]) == ("read-only", ["plan", "read-only"])
+    assert (await refusal(editor.agent.set_session_mode(session_id=editor.id, mode_id="workspace-write")))[0] == -32602
+
+
 async def test_attachments_and_commands_reach_the_model(start, model, project, home):
     (skill := home / "skills" / "greet" / "SKILL.md").parent.mkdir(parents=True)
     skill.write_text("---\nname: greet\ndescription: Says hello\n---\nBow first.")

@@ -77,6 +77,7 @@ def test_an_approval_shows_the_whole_call_and_takes_only_a_real_answer(chat, mod
 
     terminal.sees(ASKED)
     assert f"│ touch denied #\\r\\u202eharmless\n│ {'x' * 97}\n│ {'x' * 53}\n" in terminal.text
+    assert "\u202e".encode() not in terminal.raw
     assert "\nworkdir: .\n" in terminal.text and "in the danger-full-access sandbox?" in terminal.text
     terminal.type("\ryes and also this\rn\r")
     terminal.sees("│ echo again >> allowed")
@@ -89,6 +90,14 @@ def test_an_approval_shows_the_whole_call_and_takes_only_a_real_answer(chat, mod
     assert "rejected" in model.requests[1].results[0]
     assert "\n> yes and also this\n" in terminal.text  # kept in the input box, and not sent
     assert typed(model.requests[-1]) == ["Go"]
+
+
+def test_the_status_line_has_the_mode_that_the_role_leaves(chat):
+    terminal = chat(
+        "--role", "reader", rows=[{"id": "reader", "name": "agent-role", "config": {"sandbox": "read-only"}}]
+    )
+    terminal.rests()
+    assert "· read-only ·" in terminal.text
 
 
 def test_keys_typed_as_an_approval_appears_do_not_answer_it(chat, model):

@@ -99,6 +99,10 @@ async def test_commands_skills_questions_notices_and_undo(front_end, model, work
         assert (work / "allowed").exists() == user.can_ask
         assert ("Spaces" if user.can_ask else "Nobody can be asked") in model.requests[-1].results[-1]
 
+        (work / "shot.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+        model.will(call("read_image", file_path="shot.png"), "Unseen.")
+        assert "is not known to see images" in await user.say("Look")
+
         model.will(call("write", file_path="made.txt", content="quince\n"), "Written.")
         await user.say("Write it")
         assert "+quince" in await user.say("/diff last")

@@ -182,3 +182,26 @@ async def test_ctrl_c_keeps_the_partial_answer_for_another_front_end(model, work
     subprocess.run([DSH, "headless", "--patch", patch, "--session-id", session, "Again"], check=True)
     assert model.requests[0].body["model"] == "other"
     assert model.requests[1].texts("assistant") == ["Half an"]
+
+
+async def test_the_conversation_row_can_be_disabled_and_enabled_again(tree, page, model):
+    async def switch(disabled):
+        async with tree.edit() as edit:
+            edit.update("conversation", disabled=disabled)
+        await tree.drained()
+
+    model.reply = "Fine."
+    await turn(page, "One")
+    await switch(True)
+    assert "'conversation' is disabled" in (await page.ask("open", session=""))["error"]
+    await switch(False)
+    await turn(page, "Two")
+    assert said(page) == ["Fine.", "Fine."]
+
+
+async def test_a_row_shows_the_commands_of_its_source(page):
+    def commands():
+        return next(row for row in page.state["rows"] if row["id"] == "commands")["contributions"].get("apps/commands")
+
+    await page.until(commands)
+    assert "rewind" in commands()

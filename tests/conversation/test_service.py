@@ -319,3 +319,43 @@ async def test_a_session_that_was_left_is_no_longer_followed(user, join, model):
         await asyncio.sleep(0.01)
         stop()
         assert heard == []
+
+
+async def test_a_viewed_session_has_the_options_that_a_resume_would_give(user, join, model, work):
+    model.reply = "Fine."
+    writer = await join(Options(model="mock/other", sandbox="read-only", folders=[work.parent]), session_id="s")
+    await writer.say("One")
+    await user.conversation.view("s")
+    options = user.conversation.options
+    assert (options.model, options.sandbox, options.folders) == ("mock/other", "read-only", (work.parent,))
+
+    await writer.say("/sandbox danger-full-access")
+    await writer.say("Two")
+    await writer.conversation.aclose()
+    await user.until(lambda: user.of(TurnEnd))
+    shown = user.conversation.options
+    assert shown.sandbox is None
+    async with user.conversation.use() as agent:
+        assert agent.options == shown
+
+
+async def test_the_user_hears_whenever_images_are_left_out(user, model, harness, work):
+    (work / "shot.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    models = [{"id": "m"}, {"id": "other"}, {"id": "seeing", "input": ["text", "image"]}]
+    await configure(harness, "llm-providers", **model.rows(models=models)[0]["config"])
+    model.reply = "Fine."
+    assert await user.say("No image yet") == ""
+    assert "mock/m is not known to see images" in await user.say("See @shot.png")
+    assert await user.say("And now") == ""
+    await user.say("/model mock/seeing")
+    assert await user.say("See @shot.png") == ""
+    await user.say("/model mock/other")
+    assert "mock/other is not known to see images" in await user.say("Look at it again")
+
+
+async def test_a_command_that_exits_fails_alone(user, harness):
+    async def leave(chat, gen, argument):
+        raise SystemExit(2)
+
+    await contribute(harness, COMMANDS, "leave", Command(leave, ""))
+    assert await user.say("/leave") == "A plugin failed with SystemExit: 2"

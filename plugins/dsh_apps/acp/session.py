@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from dsh_agent.seam import Options, Progress, TurnResult
+from dsh_agent.seam import Options, Progress, TurnResult, in_force
 from dsh_approval.seam import ApprovalRequest
 from dsh_conversation.seam import AgentUpdate, Call, Conversations, Notice, Signal, Update, fenced
 from dsh_core import Context
 from dsh_llm.seam import Image, Json, ReasoningDelta, Text, TextDelta
-from dsh_sandbox.seam import MODES, POLICY
+from dsh_sandbox.seam import MODES
 from dsh_sessions.seam import Events, LogEvent
 from dsh_tools.seam import TOOLS
 from dsh_wire.seam import RpcError
@@ -83,21 +83,27 @@ class EditorSession:
             self._tell([{"sessionUpdate": "available_commands_update", "availableCommands": commands}])
 
     def mode(self) -> str:
-        options = self.conversation.options
-        if options.plan:
-            return "plan"
-        with self._ctx.lease() as gen:
-            policies = gen.get(POLICY)
-            return policies.resolve(gen, options.cwd, options.sandbox).mode if policies else "read-only"
+        options = self._in_force()
+        return "plan" if options.plan else options.sandbox or "read-only"
 
     def modes(self) -> Json:
         self._told_mode = self.mode()
-        modes = [{"id": id, "name": name, "description": about} for id, (name, about) in _MODES.items()]
+        modes = [{"id": id, "name": name, "description": about} for id, (name, about) in self._offered().items()]
         return {"currentModeId": self._told_mode, "availableModes": modes}
 
+    def _offered(self) -> dict[str, tuple[str, str]]:
+        """The modes, but for those that are looser than the session may be."""
+        too_loose = MODES[MODES.index(self._in_force().ceiling or MODES[-1]) + 1 :]
+        return {id: words for id, words in _MODES.items() if id not in too_loose}
+
+    def _in_force(self) -> Options:
+        with self._ctx.lease() as gen:
+            return in_force(gen, self.conversation.options)
+
     async def set_mode(self, mode: object) -> None:
-        if not isinstance(mode, str) or mode not in _MODES:
-            raise RpcError(RpcError.INVALID_PARAMS, f"There is no mode {mode!r}. The modes are: {', '.join(_MODES)}.")
+        offered = self._offered()
+        if not isinstance(mode, str) or mode not in offered:
+            raise RpcError(RpcError.INVALID_PARAMS, f"There is no mode {mode!r}. The modes are: {', '.join(offered)}.")
         async with self.conversation.use():
             options, self._told_mode = self.conversation.options, mode
             sandbox = mode if mode in MODES else options.sandbox

@@ -43,6 +43,8 @@ class Client:
             self._forward(update)
         elif self._wants_item(update) and (item := item_json(update)):
             self.peer.notify("session.item", {"sessionId": session_id, "item": item})
+        elif isinstance(update, Notice) and update.kind == "warning" and "warnings" in self.wants:
+            self.peer.notify("warning", {"message": update.text})
 
     def status(self, id: str, status: str) -> None:
         self.peer.notify("session.status", {"sessionId": id, "status": status})

@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict
 
+from dsh_agent.seam import in_force
 from dsh_conversation.seam import GO_ON, Conversation, Signal, Update
 from dsh_core import Context
 from dsh_llm.seam import Json, Message
-from dsh_sandbox.seam import POLICY, Mode
+from dsh_sandbox.seam import Mode
 from dsh_sessions.seam import EventType
 from dsh_wire.seam import RpcError
 
@@ -60,8 +61,7 @@ class ClientSession:
         options = replace(settings.over(options) if settings else options, cwd=cwd if cwd.is_dir() else self.workspace)
         if not options.cwd.is_relative_to(self.workspace):
             with self._ctx.lease() as gen:
-                policies = gen.get(POLICY)
-                if policies and policies.resolve(gen, options.cwd, options.sandbox).mode == "workspace-write":
+                if in_force(gen, options).sandbox == "workspace-write":
                     options, self._sandbox_inside = replace(options, sandbox="read-only"), (options.sandbox,)
         self.conversation.options = options
 

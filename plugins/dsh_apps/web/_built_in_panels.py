@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dsh_agent.seam import in_force
 from dsh_checkpoints.seam import CHECKPOINTS, CheckpointError
 from dsh_conversation.seam import CommandError, Conversation, Diff, Table, fenced
 from dsh_core import Generation
@@ -9,7 +10,6 @@ from dsh_sessions.seam import SessionError
 from dsh_tools.seam import JOBS
 
 from ..seam import Action, Panel
-from . import _options
 
 Parts = list[str | Table | Diff | Action]
 _MEANINGS = {
@@ -46,7 +46,7 @@ async def _jobs(chat: Conversation, gen: Generation) -> Parts:
 
 
 async def _rights(chat: Conversation, gen: Generation) -> Parts:
-    options = _options.in_force(gen, chat.options, await _options.logged(gen, chat))
+    options = in_force(gen, chat.options)
     if not (mode := options.sandbox):
         return ["This composition has no sandbox policy."]
     parts: Parts = [f"The sandbox is **{mode}**. {_MEANINGS[mode]}"]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from contextlib import suppress
 from time import monotonic
 
+from dsh_agent.seam import in_force
 from dsh_conversation.seam import STATUS, AddedContext, AgentUpdate, Conversation, Item, Signal, Update, UserMessage
 from dsh_core import Generation
-from dsh_llm.seam import Json, LlmError
 from dsh_sandbox.seam import SandboxError
 from dsh_sessions.seam import Events, LogEvent, SessionInfo
 
@@ -26,7 +26,6 @@ class View:
         self.title = stored.title if stored else ""
         self.parent = stored.parent if stored else None
         """The session whose subagent this is."""
-        self.logged_options: Json = {}
         self._hub = hub
         self._defaults = self._settled = conversation.options
         """The options of a new session, and those that this one would have again if it were opened afresh."""
@@ -87,8 +86,8 @@ class View:
 
     def _options(self, gen: Generation) -> Frame:
         options = self.conversation.options
-        with suppress(LlmError, SandboxError, OSError, ValueError, TypeError):  # the next turn reports it
-            options = _options.in_force(gen, options, self.logged_options)
+        with suppress(SandboxError, OSError, ValueError, TypeError):  # the next turn reports it
+            options = in_force(gen, options)
         model = options.model or self.conversation.state.model
         return {"model": model, "plan": options.plan, "sandbox": options.sandbox, "ceiling": options.ceiling}
 
@@ -136,7 +135,7 @@ class View:
         if id != self._shown_id:
             self._signal({"session": id or "", "first": not (stored or self._shown_id)})
             self.title = next((item.text[:60] for item in stored if isinstance(item, UserMessage)), "")
-            self.parent, self.logged_options = None, {}
+            self.parent = None
         if stored or self._shown_id:  # else a new session has just been stored, and what commands showed can stay
             self._items, self._plan = list(stored), False
             self._version += 1

@@ -56,7 +56,6 @@ class Views:
                 view = View(self._hub, service.open(self._kept.options, remote=True), stored)
                 if session:
                     await view.conversation.view(session)
-                    view.logged_options = await _options.logged(gen, view.conversation)
             self._kept.views.append(view)
         with explained():
             _options.choose(view.conversation, choices)

@@ -6,10 +6,10 @@ import os
 from dataclasses import replace
 from typing import get_args
 
-from dsh_agent.seam import Role
+from dsh_agent.seam import in_force
 from dsh_core import Generation
 from dsh_llm.seam import DEFAULT_MODEL, ROUTES, Effort
-from dsh_sandbox.seam import MODES, POLICY
+from dsh_sandbox.seam import MODES
 
 from ..seam import Chat, Command, CommandError
 
@@ -49,16 +49,18 @@ async def _plan(chat: Chat, gen: Generation, task: str) -> str:
 
 
 async def _sandbox(chat: Chat, gen: Generation, typed: str) -> None:
+    now = in_force(gen, chat.options)
+    if not now.sandbox:
+        raise CommandError("No row provides a sandbox. Enable the row 'sandbox-policy'.")
+    allowed = MODES[: MODES.index(now.ceiling or MODES[-1]) + 1]
     if not typed:
-        now = gen[POLICY].resolve(gen, chat.options.cwd, chat.options.sandbox).mode
-        if (index := await chat.choose(f"The sandbox is {now}. Use which mode?", MODES)) is None:
+        if (index := await chat.choose(f"The sandbox is {now.sandbox}. Use which mode?", allowed)) is None:
             return
-        typed = MODES[index]
+        typed = allowed[index]
     if typed not in MODES:
         raise CommandError(f"Give a mode: {', '.join(MODES)}.")
-    for ceiling in (chat.options.ceiling, Role.of(gen, chat.options).sandbox):
-        if ceiling and MODES.index(typed) > MODES.index(ceiling):
-            raise CommandError(f"This session cannot be looser than {ceiling}.")
+    if typed not in allowed:
+        raise CommandError(f"This session cannot be looser than {now.ceiling}.")
     chat.options = replace(chat.options, sandbox=MODES[MODES.index(typed)])
     chat.show(f"The sandbox is now {typed}." + (" Plan mode still keeps it read-only." if chat.options.plan else ""))
 
