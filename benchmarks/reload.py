@@ -18,8 +18,9 @@ from common import DSH, Figure
 METHOD = """
 Both serve one app, which imports FastAPI and SQLAlchemy and queries SQLite, with uvicorn. Four clients each make a
 request on a new connection, 10 ms after their last. A save is timed until a client first gets the new answer, and the
-figure is the median of five. An edit to the routes is taken in the process, and one to the seam by a successor. A
-broken save is left for three seconds, then mended. A request fails if it is refused, is not 200, or takes 10 s.
+figure is the median of five. An edit to the routes is taken in the process, and one to the seam by a successor, which
+has imported the kernel beforehand. A broken save is left for three seconds, then mended. A request fails if it is
+refused, is not 200, or takes 10 s.
 """
 PEER = "uvicorn --reload"
 API = """

@@ -59,6 +59,12 @@ def _dispatch(launch: Launch, words: list[str]) -> int:
             gc.enable()
             return _parent.supervise(_same_command(words))
 
+        from ._reserve import import_kernel
+
+        import_kernel()
+        if not parent.wait_until_needed():
+            return 0
+
     from .._model.errors import CompositionError
 
     try:

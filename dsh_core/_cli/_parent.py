@@ -21,6 +21,7 @@ _VARIABLE = "DSH_PARENT"
 
 # From the serving child. The bytes must keep their meanings, since an upgraded child meets the old parent.
 _START_SUCCESSOR = b"S"
+_START_RESERVE = b"W"
 _DISMISS_SUCCESSOR = b"D"
 _REPLACED = b"R"
 # To a child goes the number of a signal, or this, which stops it and never counts as a second signal.
@@ -40,14 +41,24 @@ class Parent:
         if not descriptors:
             return None
         if int(pid) != os.getppid():
-            with suppress(OSError):
-                os.kill(int(pid), 0)
+            if _is_alive(int(pid), int(descriptors[0])):
                 return None  # the variable was meant for a process above this one
             os._exit(1)  # the parent was killed as this process started
         sockets = [socket.socket(fileno=int(descriptor)) for descriptor in descriptors]
         for each in sockets:
             each.set_inheritable(False)
         return cls(*sockets)
+
+    def wait_until_needed(self) -> bool:
+        """A successor waits here for its predecessor's first word. False if it is told to leave instead.
+
+        Signals that are passed on meanwhile are dropped: they are the predecessor's to act on.
+        """
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+        while self.predecessor and self._channel in select.select([self._channel, self.predecessor], [], [])[0]:
+            if self._channel.recv(1) in (b"", bytes([LEAVE])):
+                return False
+        return True
 
     def listen(self, signalled: Callable[[int], None]) -> None:
         """Call *signalled* with each signal that is passed on. It is on a thread, which a blocked loop cannot stop."""
@@ -60,11 +71,11 @@ class Parent:
 
         threading.Thread(target=read, name="dsh parent", daemon=True).start()
 
-    def start_successor(self) -> socket.socket:
+    def start_successor(self, *, in_reserve: bool = False) -> socket.socket:
         """Have a successor started, in place of any that is starting. Returns a socket to it."""
         ours, theirs = socket.socketpair()
         with theirs:
-            socket.send_fds(self._channel, [_START_SUCCESSOR], [theirs.fileno()])
+            socket.send_fds(self._channel, [_START_RESERVE if in_reserve else _START_SUCCESSOR], [theirs.fileno()])
         return ours
 
     def dismiss_successor(self) -> None:
@@ -73,6 +84,17 @@ class Parent:
     def replaced(self) -> None:
         """The successor serves now, so this process's exit is not the end."""
         self._channel.sendall(_REPLACED)
+
+
+def _is_alive(parent: int, channel: int) -> bool:
+    """One that was killed still has its id until it is waited for, but its end of the socket has closed."""
+    try:
+        os.kill(parent, 0)
+    except OSError:
+        return False
+    poll = select.poll()
+    poll.register(channel, select.POLLHUP)
+    return not any(events & select.POLLHUP for _, events in poll.poll(0))
 
 
 class _Child:
@@ -131,11 +153,17 @@ class _Family:
             elif self._successor:
                 self._successor.send(LEAVE)
                 self._successor = None
-            if message == _START_SUCCESSOR:
-                with suppress(OSError):  # the serving child finds its socket closed, and says so
-                    self._successor = _Child(self._command, descriptors[0])
-                    self._children.append(self._successor)
-                os.close(descriptors[0])
+            if message in (_START_SUCCESSOR, _START_RESERVE):
+                self._start_successor(descriptors[0], in_reserve=message == _START_RESERVE)
+
+    def _start_successor(self, predecessor: int, *, in_reserve: bool) -> None:
+        """A reserve starts with SIGINT blocked, or Ctrl-C could print a traceback from a process nobody asked for."""
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT} if in_reserve else ())
+        with suppress(OSError):  # the serving child finds its socket closed, and says so
+            self._successor = _Child(self._command, predecessor)
+            self._children.append(self._successor)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        os.close(predecessor)
 
     def _pass_on(self, number: int) -> None:
         if number in (signal.SIGINT, signal.SIGTERM):

@@ -29,6 +29,7 @@ from .._live.host import Control, Host
 from .._model.errors import CompositionError, Problem
 from .._model.flag import Flag
 from ._parent import Parent
+from ._reserve import Reserve
 
 _CLAIM_SECONDS = 10
 _MAX_SOCKETS = 250
@@ -140,6 +141,7 @@ class Succession(Host):
         self.texts: dict[Path, str] = {}
         """The composition's files as they were last committed."""
         self._parent = parent
+        self._reserve = Reserve(parent)
         self._wanted: Flag | None = None
         """That of the running app. It is `None` for an app that cannot move."""
         self._preparing: asyncio.Task[None] | None = None
@@ -179,6 +181,7 @@ class Succession(Host):
         self._wanted = wanted
         if self._ready:
             wanted.set()
+        self._keep_a_reserve()
 
     def dismiss(self) -> None:
         """Give up any successor that is starting or waiting."""
@@ -194,6 +197,7 @@ class Succession(Host):
         """Start no more successors."""
         self._wanted = None
         self.dismiss()
+        self._reserve.close()
 
     async def hand_over(self, state: Any) -> bool:
         """Let the waiting successor commit, and say whether it has. If not, this process goes on serving."""
@@ -219,8 +223,13 @@ class Succession(Host):
         self.dismiss()
         self._preparing = asyncio.create_task(self._prepare())
 
+    def _keep_a_reserve(self) -> None:
+        if self._wanted is not None and not self._preparing:
+            self._reserve.start()
+
     async def _prepare(self) -> None:
-        connection = self._parent.start_successor()
+        reserve = self._reserve.take()
+        connection = reserve or self._parent.start_successor()
         sockets = self.control.listening()
         with suppress(ConnectionError):
             socket.send_fds(connection, [b"."], [each.fileno() for each in sockets.values()])
@@ -237,10 +246,14 @@ class Succession(Host):
         if answer.get("step") == "ready" and self._wanted is not None:
             self._ready = link
             self._wanted.set()
+            return
+        link.close()
+        self._preparing = None
+        if reserve and not answer:  # a signal may have ended it as it waited
+            self._start()
         else:
-            link.close()
-            self._preparing = None
             self._failed(answer)
+            self._keep_a_reserve()
 
     def _failed(self, answer: dict[str, Any]) -> None:
         if answer.get("stale"):  # a file was saved again while the successor read it

@@ -112,6 +112,7 @@ def project(tmp_path, monkeypatch):
     files = {"kit/__init__.py": "", "kit/server.py": SERVER, "kit/apps.py": APPS}
     write(tmp_path, {**files, "app.yml": "- {id: server, name: 'kit.server:server'}\n"})
     write(tmp_path, {f"{app}.yml": f"- {{id: app, name: 'kit.apps:{app}'}}\n" for app in ("counter", "busy", "fixed")})
+    (tmp_path / "notes").touch()  # later, it would change a folder of sys.path, and no reserve would be used
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     save("one")
@@ -124,9 +125,15 @@ def save(word, head=""):
 class Running:
     def __init__(self, process):
         self.process = process
+        self.port = None
         self.lines = queue.Queue()
-        threading.Thread(target=lambda: [*map(self.lines.put, process.stdout), self.lines.put("")], daemon=True).start()
-        self.port = int(self.until(r"port (\d+)")[1])
+        self.reader = threading.Thread(target=self._read, daemon=True)
+        self.reader.start()
+
+    def _read(self):
+        for line in self.process.stdout:
+            self.lines.put(line)
+        self.lines.put("")
 
     def until(self, pattern):
         while line := self.lines.get(timeout=60):
@@ -147,11 +154,33 @@ class Running:
             assert finish() == word
         return word, pid
 
-    def settle(self):
-        """Wait until the old processes have gone, and return the one that is left."""
+    def children(self):
         listing = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children")
-        eventually(lambda: len(listing.read_text().split()) == 1)
-        return int(listing.read_text())
+        return [int(pid) for pid in listing.read_text().split()]
+
+    def settle(self):
+        """Wait until one process runs a tree, and return it. A reserve runs none, so it has only one thread."""
+
+        def with_trees():
+            return [pid for pid in self.children() if int(status(pid, "Threads")) > 1]
+
+        eventually(lambda: len(with_trees()) == 1)
+        return with_trees()[0]
+
+    def reserve(self):
+        """The process in reserve, once it has imported the kernel."""
+        serving = self.settle()
+        eventually(lambda: len(self.children()) == 2)
+        (pid,) = set(self.children()) - {serving}
+        eventually(lambda: int(status(pid, "SigBlk"), 16) == 0)
+        return pid
+
+
+def status(pid, field):
+    try:
+        return re.search(rf"{field}:\s*(\w+)", Path(f"/proc/{pid}/status").read_text())[1]
+    except OSError:
+        return "0"
 
 
 def eventually(condition):
@@ -173,10 +202,14 @@ def watching(*words, command=(DSH,), **options):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     words = [*command, "--watch", "--profile", "app.yml", *words]
     with subprocess.Popen(words, text=True, start_new_session=True, **pipes, **options) as process:
+        running = Running(process)
         try:
-            yield Running(process)
+            running.port = int(running.until(r"port (\d+)")[1])
+            yield running
         finally:
             process.kill()
+            running.reader.join(60)
+        assert not running.reader.is_alive(), "a process has outlived the command"
 
 
 def test_a_seam_edit_goes_live_under_load_and_a_call_in_flight_keeps_its_code():
@@ -228,6 +261,46 @@ def test_each_way_to_fail_leaves_the_old_process_serving_and_the_next_save_recov
         dsh.until("has taken over")
         dsh.settle()
         assert dsh.ask()[0] == "two"
+
+
+def test_the_reserve_takes_over_unless_it_has_ended_and_it_ends_with_the_command():
+    with watching() as dsh:
+        reserve = dsh.reserve()
+        dsh.process.send_signal(signal.SIGHUP)
+        dsh.until("no row restarted")
+        save("two")
+        dsh.until(f"process {reserve} has taken over")
+        os.kill(dsh.reserve(), signal.SIGINT)
+        save("three")
+        dsh.until("has taken over")
+        reserve = dsh.reserve()
+        assert dsh.ask()[0] == "three"
+        dsh.process.kill()
+        eventually(lambda: is_gone(reserve))
+
+
+def test_a_reserve_that_has_imported_a_file_that_changed_is_not_used():
+    Path("sitecustomize.py").write_text("import builtins; builtins.EARLY = 'old'")
+    with watching() as dsh:
+        dsh.reserve()
+        Path("sitecustomize.py").write_text("import builtins; builtins.EARLY = 'newer'")
+        Path("kit/seam.py").write_text("WORD = EARLY\n")
+        dsh.until("has taken over")
+        dsh.settle()
+        assert dsh.ask()[0] == "newer"
+
+
+def test_a_child_that_is_starting_does_not_outlive_a_killed_parent_that_nobody_has_waited_for():
+    Path("sitecustomize.py").write_text(
+        "import os, time\n"
+        "if len(words := os.environ.get('DSH_PARENT', '').split()) == 3:\n"
+        "    while os.getppid() == int(words[0]): time.sleep(0.01)\n"
+    )
+    with watching() as dsh:
+        eventually(lambda: len(dsh.children()) == 2)
+        children = dsh.children()
+        dsh.process.kill()
+        eventually(lambda: all(map(is_gone, children)))
 
 
 def test_a_later_save_replaces_a_successor_that_hangs_and_kill_9_leaves_nothing():
