@@ -22,7 +22,9 @@ SETTINGS = (
 )
 """Calls of the standard library that set something for the whole process, as an assignment would."""
 _SETTERS = frozenset(name.rpartition(".")[2] for name in SETTINGS)
-_STARTERS = ("start", "start_http_server", "addHandler")
+_STARTERS = ("start", "start_http_server", "addHandler", "addFilter")
+_CONFIGURERS = ("setLevel", "setFormatter", "addHandler", "removeHandler", "addFilter", "removeFilter")
+"""Methods of loggers and handlers. A logger belongs to the process, whichever module has a name for it."""
 _ACTIVE = (Function, ast.ClassDef, ast.Call, ast.Return, ast.Assign, ast.Delete, ast.AugAssign, ast.AnnAssign)
 _READERS = frozenset({"len", "list", "tuple", "dict", "set", "frozenset", "sorted", "str", "repr", "isinstance"})
 
@@ -30,14 +32,15 @@ _READERS = frozenset({"len", "list", "tuple", "dict", "set", "frozenset", "sorte
 class Action(NamedTuple):
     """Something done to a name. A decorator is a `call`, and `rebind` is an assignment to a `global`.
 
-    A `start` leaves something running, or installed, for the life of the process.
+    A `start` leaves something running, or installed, for the life of the process. A `logging` configures a logger.
+    A `lookup` is a registration with an object that a library's function gave, perhaps out of a table of its own.
     """
 
-    kind: Literal["call", "subclass", "pass", "store", "rebind", "start"]
+    kind: Literal["call", "subclass", "pass", "store", "rebind", "start", "logging", "lookup"]
     name: str
     """As the source spells it, such as `app.get`. For a `store`, the object that is stored into."""
     text: str = ""
-    """The whole statement, for a `store`, a `start` and a `call` that may be one of `SETTINGS`."""
+    """The whole statement, for a `store`, a `start`, a `logging` and a `call` that may be one of `SETTINGS`."""
     attribute: str = ""
     """For a `store` to an attribute, its name."""
     receiver: str = ""
@@ -64,7 +67,7 @@ def actions_inside(function: Function, owner: str = "") -> list[Action]:
     rebound = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
     local = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)} - rebound
     is_of_the_class = any(last_name(decorator) == "classmethod" for decorator in function.decorator_list)
-    found = [*(Action("rebind", name) for name in rebound), *starts(function.body)]
+    found = [*(Action("rebind", name) for name in rebound), *starts(function.body), *logger_settings(nodes)]
     for action in actions(nodes):
         head, _, rest = action.name.partition(".")
         calls_a_sibling = head == "self" and action.kind == "call" and "." not in rest
@@ -83,6 +86,14 @@ def starts(body: list[ast.stmt]) -> Iterator[Action]:
         method, text = last_name(call.func), ast.unparse(call)
         if not (joins and method in ("start", "join")) and "NullHandler" not in text:
             yield Action("start", dotted(call.func), text)
+
+
+def logger_settings(nodes: list[ast.AST]) -> Iterator[Action]:
+    for node in nodes:
+        is_call = isinstance(node, ast.Call) and last_name(node.func) in _CONFIGURERS
+        is_assignment = isinstance(node, ast.Assign) and last_name(node.targets[0]) == "propagate"
+        if (is_call or is_assignment) and "NullHandler" not in (text := ast.unparse(node)):
+            yield Action("logging", "logging", text)
 
 
 def dotted(node: ast.AST) -> str:

@@ -13,7 +13,7 @@ from .._model.errors import Problem
 from .fixed import SEAM, Restart, is_seam
 from .library import Library, named_imports
 from .neighbours import registered_with
-from .restarts import changed_setting, lasting_effect, outside_holders
+from .restarts import changed_setting, lasting_effect, orphaned_setting, outside_holders
 from .roots import Root
 from .saving import read
 from .templates import mistake_in
@@ -123,8 +123,14 @@ class Changes:
             yield Restart(self._causes[unit], f"the module {holder}, which is not reloaded, imports {what}")
         staying = _reach(unit for id, unit in self._serving.items() if id in opened)
         for unit in staying - needed - self._causes.keys():
-            if unit.ready and (effect := lasting_effect(unit, library.uses(unit))):
+            if unit.ready and (effect := self._effect_left_by(unit, needed)):
                 yield Restart(unit.path, f"it is no longer imported, but {effect}, which nothing can undo")
+
+    def _effect_left_by(self, gone: Unit, remaining: set[Unit]) -> str | None:
+        if effect := lasting_effect(gone, self._library.uses(gone)):
+            return effect
+        statement = orphaned_setting(gone, remaining, self._library.permanent)
+        return f"runs `{statement}`" if statement else None
 
     def _lasting_effect(self, old: Unit) -> str | None:
         """That of the module as it has run, or else that of the version that would replace it."""

@@ -267,12 +267,13 @@ class Library:
         return unit.adopted or is_shared_seam or not unit.root.by_path
 
     def _refuse_added(self) -> None:
+        for unit in sorted(self.added, key=lambda unit: unit.registrations.turn, reverse=True):
+            unit.registrations.undo()
         while self.added:
             unit = self.added.pop()
             if unit.adopted:
                 self._release(unit, leave_module=True)
             else:
-                unit.registrations.undo()
                 unit.retired = True
                 versions.enlist(unit)
                 self._forget(unit)

@@ -21,7 +21,7 @@ from .actions import SETTINGS, Action
 from .fixed import namespace
 from .imports import joined, top_of
 from .outline import ON_SUBCLASSING
-from .registries import Use, is_a
+from .registries import Use, is_a, is_registering
 from .unit import Unit
 
 _IMMUTABLE = (str, bytes, int, float, complex, NoneType, tuple, frozenset, range, re.Pattern, PurePath, Enum)
@@ -52,11 +52,13 @@ def registered_with(unit: Unit, permanent: Collection[Unit]) -> set[Unit]:
 
 def outside_uses(unit: Unit, permanent: Collection[Unit]) -> list[Use]:
     """What *unit* does to libraries and to *permanent* modules as it is imported."""
-    return [
-        Use(action, joined(home.module_name, path) if home else path)
-        for _, action, (home, path) in _actions(unit)
-        if home is None or (home in permanent and home is not unit)
-    ]
+    uses = []
+    for _, action, (home, path) in _actions(unit):
+        if _is_outside(home, unit, permanent):
+            uses.append(Use(action, joined(home.module_name, path) if home else path))
+        elif home and action.kind == "call" and is_registering(path):
+            uses += [Use(action._replace(kind="lookup"), maker) for maker in _library_makers(home, path)]
+    return uses
 
 
 def settings_made(unit: Unit, permanent: Collection[Unit]) -> set[tuple[Action, frozenset[str]]]:
@@ -64,8 +66,18 @@ def settings_made(unit: Unit, permanent: Collection[Unit]) -> set[tuple[Action, 
     return {
         (action, _statements_behind(actor, action.text))
         for actor, action, (home, path) in _actions(unit)
-        if (home is None or (home in permanent and home is not unit)) and (action.kind == "store" or path in SETTINGS)
+        if _is_outside(home, unit, permanent) and (action.kind in ("store", "logging") or path in SETTINGS)
     }
+
+
+def _is_outside(home: Unit | None, unit: Unit, permanent: Collection[Unit]) -> bool:
+    return home is None or (home in permanent and home is not unit)
+
+
+def _library_makers(home: Unit, path: str) -> list[str]:
+    """`blinker.signal` for `saved.connect`, after `saved = signal("saved")`. The library may keep what it gave."""
+    places = (_follow(home, maker, set()) for maker in home.outline.kinds.get(top_of(path), ()))
+    return [place.path for place in places if place and not place.unit]
 
 
 def _statements_behind(unit: Unit, statement: str) -> frozenset[str]:
@@ -85,7 +97,9 @@ def _actions(unit: Unit) -> Iterator[tuple[Unit, Action, _Place]]:
     entered: set[_Place] = set()
     for actor, action in pending:  # grows as it goes
         place = _follow(actor, action.name, set())
-        if action.kind == "start":
+        if action.kind == "logging":
+            yield actor, action, _Place(None, action.name)
+        elif action.kind == "start":
             if not (place and any(_definitions(place, set()))):  # what the plugin's own `start` does is followed
                 yield actor, action, _Place(None, action.name)
         elif place:

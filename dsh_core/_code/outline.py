@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from .actions import Action, Function, actions, actions_inside, dotted, starts
+from .actions import Action, Function, actions, actions_inside, dotted, logger_settings, starts
 from .imports import absolute, import_statements, imports, imports_by_name, joined, last_name, top_of
 
 ON_SUBCLASSING = "__init_subclass__"
@@ -33,7 +33,8 @@ class Outline:
         self.stars = [name.removesuffix("*").rstrip(".") for name, _ in self.imports if name.endswith("*")]
         nodes = list(_run_at_once(tree.body))
         self.defined = set(_defined(nodes)) - self.bindings.keys()
-        self.actions = list(dict.fromkeys([*actions(nodes), *starts(tree.body), *_wiring_in_bodies(tree)]))
+        found = [*actions(nodes), *starts(tree.body), *logger_settings(nodes), *_wiring_in_bodies(tree)]
+        self.actions = list(dict.fromkeys(found))
         """What it does as it is imported, and what its plugins' bodies add to an application."""
         self.lists_subclasses = b"__subclasses__" in source
         self.last_leading_import = _last_leading_import(tree)

@@ -12,12 +12,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from inspect import getattr_static
+from itertools import count
 from types import FunctionType, MethodType, ModuleType, UnionType
 from typing import Any, NamedTuple
+from weakref import WeakMethod, ref
 
-from .actions import Action
+from .actions import SETTINGS, Action
 from .fixed import namespace
 from .imports import top_of
+from .loggers import Loggers
 
 MAX_DEPTH = 3
 """How many attributes and items away from a library's global a registry is looked for."""
@@ -28,6 +31,7 @@ MAX_OPENED = 64
 _REGISTERS = re.compile(r"(?i)regist|^(add|append|extend|insert|connect|subscribe|install|listen)")
 _CACHE = re.compile(r"(?i)cache|memo|^__")
 _ABSENT: Any = object()
+_turns = count(1)
 _Container = dict[Any, Any] | list[Any] | set[Any] | type
 
 
@@ -51,6 +55,10 @@ class Registrations:
     def __init__(self, uses: list[Use]) -> None:
         self.registry = ""
         """The full name of something with which the module has registered, if there is any."""
+        self.turn = 0
+        """Modules that ended their import later have a higher one, and are undone first."""
+        self._configures_logging = any(_configures_logging(use) for use in uses)
+        self._loggers: Loggers | None = None
         self._unseen = [use for use in uses if _is_worth_watching(use)]
         self._watched: dict[tuple[int, str], _Watched] = {}
         self._made: set[type] = set()
@@ -59,6 +67,8 @@ class Registrations:
 
     def look(self) -> None:
         """Copy the containers of those libraries that have been imported by now."""
+        if self._configures_logging and not self._loggers:
+            self._loggers = Loggers()
         waiting, self._unseen = self._unseen, []
         opened: set[int] = set()
         for use in sorted(waiting, key=lambda use: not _registers(use)):
@@ -73,7 +83,10 @@ class Registrations:
         for watched in self._watched.values():
             with suppress(Exception):
                 self._compare(watched, names)
-        self._unseen, self._watched, self._made = [], {}, set()
+        if self._loggers:
+            self._undo += self._loggers.undoing()
+        self.turn = next(_turns)
+        self._unseen, self._watched, self._made, self._loggers = [], {}, set(), None
 
     def undo(self) -> None:
         while self._undo:
@@ -86,7 +99,7 @@ class Registrations:
             previous = before.get(key, _ABSENT)
             if previous is value or (use.action.attribute and key != use.action.attribute):
                 continue
-            registered = self._holds_own((key, value), names) or (strict and previous is _ABSENT)
+            registered = self._holds_own(_held_by_entry(key, value), names) or (strict and previous is _ABSENT)
             if registered:
                 self.registry = use.target
             if registered or use.action.kind == "store":
@@ -94,6 +107,8 @@ class Registrations:
 
     def _look_at(self, use: Use, chain: list[Any], opened: set[int]) -> None:
         target = chain[-1]
+        if use.action.kind == "lookup" and is_a(target, type):  # a class gives a new object, which is the module's own
+            return
         if use.action.kind == "store":
             self._watch(target if is_a(target, dict | list | set | type) else namespace(target), use, strict=False)
             return
@@ -116,6 +131,7 @@ class Registrations:
 
     def _holds_own(self, value: object, names: dict[str, Any], depth: int = MAX_DEPTH) -> bool:
         """Whether *value* is, or holds, a function, class or object that the module has made."""
+        value = _weak_callback(value)
         kind = type(value)
         if kind in self._made or _home(value) == names["__name__"]:
             return True
@@ -127,6 +143,11 @@ class Registrations:
 def is_a(value: object, kinds: type | UnionType) -> bool:
     """Unlike `isinstance`, it does not wake a lazy proxy, such as Django's `settings`."""
     return issubclass(type(value), kinds)
+
+
+def is_registering(name: str) -> bool:
+    """Whether a function or method is named as those are that register their argument."""
+    return bool(_REGISTERS.search(name.rpartition(".")[2]))
 
 
 def _objects_along(name: str) -> list[object]:
@@ -148,7 +169,26 @@ def _is_worth_watching(use: Use) -> bool:
 
 
 def _registers(use: Use) -> bool:
-    return use.action.kind == "subclass" or bool(_REGISTERS.search(use.target.rpartition(".")[2]))
+    return use.action.kind == "subclass" or is_registering(use.target)
+
+
+def _configures_logging(use: Use) -> bool:
+    return use.action.kind == "logging" or (use.target in SETTINGS and top_of(use.target) == "logging")
+
+
+def _held_by_entry(key: object, value: object) -> tuple[object, ...]:
+    """An entry under a weak key is a note about that key. What it refers to weakly is no callback."""
+    if not is_a(key, ref):
+        return key, value
+    return () if is_a(value, ref) else (value,)
+
+
+def _weak_callback(value: Any) -> object:
+    """The function behind a weak reference, or the object of such a method. It is called for as long as it lives."""
+    if not is_a(value, ref):
+        return value
+    target = ref.__call__(value)
+    return target if is_a(value, WeakMethod) or is_a(target, FunctionType) else value
 
 
 def _own_state(thing: Any) -> Iterator[object]:
@@ -203,10 +243,11 @@ def _values(attributes: Any) -> list[object]:
 
 
 def _parts(value: Any) -> list[Any]:
-    """What *value* holds directly, and strongly."""
+    """What *value* holds directly. A weak reference is not followed."""
     kind = type(value)
     if issubclass(kind, dict):
-        return list(dict.values(value)) if dict.__len__(value) <= MAX_OPENED else []
+        entries = list(dict.items(value)) if dict.__len__(value) <= MAX_OPENED else []
+        return [item for key, item in entries if _held_by_entry(key, item)]
     if kind in (list, set, tuple):
         return list(value) if len(value) <= MAX_OPENED else []
     if kind is MethodType:

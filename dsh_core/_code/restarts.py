@@ -42,11 +42,19 @@ def lasting_effect(unit: Unit, uses: list[Use]) -> str | None:
 def changed_setting(old: Unit, new: Unit, permanent: Collection[Unit]) -> str | None:
     """What only one of two versions sets in a library, or sets to another value. The same can be set again.
 
-    A call such as `logging.basicConfig` may also be made for the first time.
+    A call such as `logging.basicConfig` or `logger.setLevel` may also be made for the first time.
     """
     before, after = settings_made(old, permanent), settings_made(new, permanent)
     added = {(action, behind) for action, behind in after - before if action.kind == "store"}
     return min((action.text for action, _ in (before - after) | added), default=None)
+
+
+def orphaned_setting(gone: Unit, remaining: Collection[Unit], permanent: Collection[Unit]) -> str | None:
+    """What a module that is no longer imported has set in a library, and no remaining one sets."""
+    settings = settings_made(gone, permanent)
+    for unit in remaining if settings else ():
+        settings -= settings_made(unit, permanent)
+    return min((action.text for action, _ in settings), default=None)
 
 
 def outside_holders(units: Collection[Unit]) -> Iterator[tuple[Unit, str]]:

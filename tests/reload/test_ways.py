@@ -1,12 +1,14 @@
 """Each save is taken in the cheapest way that is whole: a swap, neighbours too, or only by a new process."""
 
 import importlib
+import logging
 import os
 import re
 import shutil
 import sys
 from textwrap import dedent
 
+import blinker
 import pytest
 
 from dsh_core import CompositionError
@@ -347,6 +349,97 @@ async def test_a_setting_whose_value_changes_elsewhere_asks_for_a_restart(app, s
         await tree.reload()
         write(tmp_path, {"options.py": options.format(5, 1)})
         assert (await restart_for(tree), sys.modules["kit_lib"].level != 6) == (["options.py"], True)
+
+
+@pytest.fixture
+def logger_state(monkeypatch):
+    logger = logging.Logger("kit")
+    logger.manager = logging.root.manager
+    monkeypatch.setitem(logging.root.manager.loggerDict, "kit", logger)
+    return lambda: (logger.level, logger.propagate, [*logger.handlers], [*logger.filters])
+
+
+CONFIGURING = [
+    "log.setLevel(logging.DEBUG)",
+    "logging.getLogger('kit').setLevel('DEBUG')",
+    "def set_up(logger):\n    logger.setLevel(10)\nset_up(log)",
+    "log.propagate = False",
+    "log.addHandler(logging.StreamHandler())",
+    "if not log.handlers:\n    log.addHandler(logging.StreamHandler())",
+    "log.addFilter(lambda record: True)",
+]
+LOG = "import logging\nlog = logging.getLogger('kit')\n"
+
+
+@pytest.mark.parametrize("statement", CONFIGURING)
+async def test_a_refused_edit_leaves_a_logger_as_it_was(app, tmp_path, logger_state, statement):
+    before = logger_state()
+    async with app({"a.py": provider("a", 1)}, a="./a.py") as tree:
+        files = {"part.py": LOG + statement, "later.py": f"{LOG}log.setLevel(50)"}
+        write(tmp_path, {**files, "a.py": provider("a", "1 / 0", "import part\nimport later")})
+        await broken(tree)
+        assert logger_state() == before
+
+
+@pytest.mark.parametrize("statement", CONFIGURING)
+async def test_a_loggers_setting_is_not_left_behind_by_its_deletion(app, tmp_path, logger_state, statement):
+    files = {"part.py": LOG + statement, "a.py": provider("a", 1, "import part")}
+    async with app(files, a="./a.py") as tree:
+        for edit in ({"part.py": f"{LOG}# gone\n"}, {"a.py": provider("a", 1)}):
+            write(tmp_path, {**files, **edit})
+            assert await restart_for(tree) == ["part.py"]
+
+
+async def test_a_level_that_is_added_or_stays_the_same_is_no_obstacle(app, tmp_path, logger_state):
+    async with app({"a.py": provider("a", 1, LOG)}, a="./a.py") as tree:
+        for value in (2, 3):
+            write(tmp_path, {"a.py": provider("a", value, f"{LOG}log.setLevel(10)")})
+            await tree.reload()
+        write(tmp_path, {"v2/a.py": provider("a", 4, f"{LOG}log.setLevel(10)"), "app.yml": rows(a="./v2/a.py")})
+        await tree.reload()
+        assert (get(tree, "a"), logger_state()[0]) == (4, 10)
+
+
+@pytest.mark.parametrize(
+    "connects",
+    [
+        "from blinker import signal\n@signal('kit').connect\ndef heard(sender): return WORD",
+        "import blinker\nsaved = blinker.signal('kit')\ndef heard(sender): return WORD\nsaved.connect(heard)",
+        "from signals import saved\n@saved.connect\ndef heard(sender): return WORD",
+        "import signals\nclass A:\n    def hear(self, sender): return WORD\na = A()\nsignals.saved.connect(a.hear)",
+    ],
+)
+async def test_a_receiver_that_a_library_holds_weakly_is_never_doubled(app, tmp_path, connects):
+    def answers():
+        return [answer for _, answer in blinker.signal("kit").send()]
+
+    def part(word):
+        return {"part.py": connects.replace("WORD", repr(word))}
+
+    signals = "from blinker import signal\nsaved = signal('kit')"
+    try:
+        async with app({"signals.py": signals, "a.py": provider("a", 1, "import signals")}, a="./a.py") as tree:
+            write(tmp_path, {**part("refused"), "a.py": provider("a", "1 / 0", "import part, signals")})
+            await broken(tree)
+            assert answers() == []
+            write(tmp_path, {**part("old"), "a.py": provider("a", 2, "import part, signals")})
+            await tree.reload()
+            write(tmp_path, part("new"))
+            assert (await restart_for(tree), answers()) == (["part.py"], ["old"])
+    finally:
+        del blinker.default_namespace["kit"]
+
+
+async def test_an_error_behind_a_lazy_import_shows_at_the_call_and_the_next_save_mends_it(app, tmp_path):
+    files = {"late.py": "N = 1", "a.py": provider("a", "call", "def call():\n    import late\n    return late.N")}
+    async with app(files, a="./a.py") as tree:
+        write(tmp_path, {"late.py": "N = 1 / 0"})
+        await tree.reload()
+        with pytest.raises(ZeroDivisionError):
+            get(tree, "a")()
+        write(tmp_path, {"late.py": "N = 2"})
+        await tree.reload()
+        assert get(tree, "a")() == 2
 
 
 async def test_a_module_that_a_library_imports_by_name_and_keeps_is_not_swapped_behind_it(kit, site):
