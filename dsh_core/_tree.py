@@ -12,7 +12,6 @@ import anyio
 
 from ._code import Code
 from ._composition import Layer
-from ._live import inspection
 from ._live.advice import Adviser
 from ._live.child import Child
 from ._live.context import BaseContext, Facilities
@@ -21,7 +20,6 @@ from ._live.exclusive import Sections
 from ._live.generation import Generation
 from ._live.guarded_task import GuardedTask
 from ._live.host import Control, Host
-from ._live.inspection import RowInfo
 from ._live.instance import Instance
 from ._live.keep import Keeper
 from ._live.publisher import Publisher
@@ -46,6 +44,7 @@ from ._plan.plan import Plan
 from ._reload.loader import Loader
 
 if TYPE_CHECKING:
+    from ._live.inspection import RowInfo
     from ._live.settings import Setting
 
 T = TypeVar("T")
@@ -177,6 +176,8 @@ class Tree:
 
     def rows(self) -> list[RowInfo]:
         """The rows and nested plugins now in force, in order."""
+        from ._live import inspection
+
         return self._supervisor.call(inspection.rows, self._graph)
 
     def settings(self, id: str) -> list[Setting]:
@@ -189,6 +190,8 @@ class Tree:
 
     def draining(self) -> list[RowInfo]:
         """The replaced instances that are not yet disposed of, each with its holders."""
+        from ._live import inspection
+
         drain = self._drain
         return self._supervisor.call(lambda: [inspection.draining(old, drain.holders(old)) for old in drain.retired])
 

@@ -195,7 +195,9 @@ class _Version(argparse.Action):
     def __call__(self, *_: object, **__: object) -> None:
         from importlib.metadata import version
 
-        print(_brand.current.name, _brand.current.version or version("dsh-py"))
+        from .._code.entry_points import DISTRIBUTION
+
+        print(_brand.current.name, _brand.current.version or version(DISTRIBUTION))
         raise SystemExit(0)
 
 

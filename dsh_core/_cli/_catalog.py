@@ -10,9 +10,11 @@ from typing import Any
 
 from .._code import Code
 from .._code.entry_points import COMPOSITIONS, PLUGINS, installed
+from .._composition import GROUP_NAME
 from .._model.errors import CompositionError, Problem, suggest
 from .._model.plugin import Plugin
 from .._model.row import Row
+from . import _brand
 from ._described import WithDocstrings
 
 
@@ -21,7 +23,8 @@ def load(names: Sequence[str] = ()) -> dict[str, Plugin | str]:
     known = sorted(installed(PLUGINS))
     for name in names:
         if name not in known:
-            fix = suggest(name, known) or " dsh tree shows each row's plugin. If this is a task, put it all in quotes."
+            hint = f" {_brand.current.name} tree shows each row's plugin. If this is a task, put it all in quotes."
+            fix = suggest(name, known) or hint
             raise CompositionError([Problem(f"no plugin named {name!r} is installed.{fix}")])
     with closing(Code(False)) as code:
         return {name: _resolved(code, Row(name, name)) for name in names or known}
@@ -107,7 +110,7 @@ def schema(rows: Sequence[Row]) -> dict[str, Any]:
         plugins |= {row.name: _resolved(code, row) for row in rows if row.name and row.name not in plugins}
     listed = {"$ref": "#/$defs/rows"}
     definitions: dict[str, Any] = {"rows": {"type": "array", "items": {"$ref": "#/$defs/item"}}}
-    groups = [_has("group", True), _has("name", "cordis:group"), *(_has("id", row.id) for row in rows if row.group)]
+    groups = [_has("group", True), _has("name", GROUP_NAME), *(_has("id", row.id) for row in rows if row.group)]
     cases = [{"if": {"anyOf": groups}, "then": {"properties": {"config": listed}}}]
     for index, (name, plugin) in enumerate(plugins.items()):
         if not isinstance(plugin, str):

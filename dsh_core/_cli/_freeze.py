@@ -9,7 +9,7 @@ from importlib.metadata import Distribution, packages_distributions
 
 from packaging.requirements import Requirement
 
-from .._code.entry_points import COMPOSITIONS, PLUGINS, installed
+from .._code.entry_points import COMPOSITIONS, DISTRIBUTION, PLUGINS, installed
 from .._composition._requires import closure
 from ._arguments import Launch
 from ._brand import say
@@ -21,7 +21,7 @@ def freeze(launch: Launch) -> int:
     planned = plan(launch)
     planned.raise_problems()
     imported = {module.partition(".")[0] for module in sys.modules.keys() - before}
-    wanted = ["dsh-py", *planned.composition.requires, *_used(planned, imported)]
+    wanted = [DISTRIBUTION, *planned.composition.requires, *_used(planned, imported)]
     found = closure(map(Requirement, wanted))
     for name in sorted(found):
         if distribution := found[name]:

@@ -148,7 +148,8 @@ class _Launcher:
 
     async def _run_until_exit_or_handover(self, tree: Tree) -> int:
         arguments, succession = self._launch.arguments, self._succession
-        has_app = any(MAIN in row.provides for row in tree.rows() if row.state == "active")
+        with tree.lease() as gen:
+            has_app = gen.get(MAIN) is not None
         if arguments and not has_app:
             say(f"no row provides {MAIN!r}, so this composition takes no arguments. See {_brand.current.name} --help.")
             return 2

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from string import Template
 
-from .._code.entry_points import COMPOSITIONS, PLUGINS, installed
+from .._code.entry_points import COMPOSITIONS, DISTRIBUTION, PLUGINS, installed
 from . import _product
 from ._brand import say
 
@@ -67,7 +67,7 @@ def _problem(name: str, package: str, target: Path) -> str:
         return f"{entries[0].owner} already has a composition named {name!r}. Choose another name."
     if target.exists() and not (target.is_dir() and not any(target.iterdir())):
         return f"{target} already exists. Choose another name, or move it away."
-    reserved = keyword.iskeyword(package) or package in ("seam", "dsh_py", *sys.stdlib_module_names)
-    if reserved or ((spec := find_spec(package)) and spec.origin):
+    reserved = ("seam", DISTRIBUTION.replace("-", "_"), *keyword.kwlist, *sys.stdlib_module_names)
+    if package in reserved or ((spec := find_spec(package)) and spec.origin):
         return f"the name {package!r} is taken in Python. Choose another, such as dsh-{name}-plugin."
     return ""

@@ -81,11 +81,12 @@ class Predecessor:
 
     async def inherit(self) -> dict[str, socket.socket]:
         """Take in what it knows of the composition's files, and return its listening sockets."""
-        if not (legacy := await self._link.receive()):
+        if not (inherited := await self._link.receive()):
             raise Dismissed
-        self.began = legacy["began"]
-        remembered.update({Path(path): text for path, text in legacy["texts"].items()})
-        sockets = {key: socket.socket(fileno=fd) for key, fd in zip(legacy["sockets"], self._descriptors, strict=True)}
+        self.began = inherited["began"]
+        remembered.update({Path(path): text for path, text in inherited["texts"].items()})
+        addresses = zip(inherited["sockets"], self._descriptors, strict=True)
+        sockets = {address: socket.socket(fileno=descriptor) for address, descriptor in addresses}
         for each in sockets.values():
             each.set_inheritable(False)
             each.setblocking(os.get_blocking(each.fileno()))

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from .._model.errors import Problem
 from .fixed import SEAM, Restart, is_seam
-from .library import Library, named_imports
 from .neighbours import registered_with
 from .restarts import changed_setting, lasting_effect, orphaned_setting, outside_holders
 from .roots import Root
 from .saving import read
+from .table import UnitTable, named_imports
 from .templates import mistake_in
 from .unit import Unit
 
@@ -24,8 +24,8 @@ Entries = Mapping[str, tuple[Root, str]]
 
 
 class Changes:
-    def __init__(self, library: Library, contents: dict[Path, bytes | None]) -> None:
-        self._library = library
+    def __init__(self, table: UnitTable, contents: dict[Path, bytes | None]) -> None:
+        self._table = table
         self._contents = contents
         self._serving: dict[str, Unit] = {}
         """The module of each row, as of the last load that was committed."""
@@ -35,14 +35,14 @@ class Changes:
 
     def take(self, entries: Entries) -> list[Restart]:
         """Set aside what is outdated, and read what replaces it. Returns what stands in the way."""
-        library = self._library
-        with library.lock:
-            before = list(library.current.values())
+        table = self._table
+        with table.lock:
+            before = list(table.current.values())
             importers = self._importers(before)
             wave = {unit: file for unit in before if (file := self._changed_file(unit))}
             while True:
                 self._outdate(wave, importers)
-                library.set_aside(unit for unit in self._causes if unit not in library.permanent)
+                table.set_aside(unit for unit in self._causes if unit not in table.permanent)
                 opened = self._proposed = self._open(entries)
                 wave = self._touched_neighbours(opened) if before and len(opened) == len(entries) else {}
                 if not wave:
@@ -65,14 +65,14 @@ class Changes:
 
     def cause(self, unit: Unit) -> Path:
         """The file for whose sake *unit* has been read."""
-        old = self._library.outdated.get(unit.key)
+        old = self._table.outdated.get(unit.key)
         return self._causes.get(old, unit.path) if old else unit.path
 
     def _open(self, entries: Entries) -> dict[str, Unit]:
         opened = {}
         for id, (root, name) in entries.items():
             with suppress(Exception):  # it is raised again, and reported, when the row is resolved
-                if unit := self._library.open(root, name):
+                if unit := self._table.open(root, name):
                     opened[id] = unit
         return opened
 
@@ -80,7 +80,7 @@ class Changes:
         """A seam does not go with the packages above it."""
         importers: dict[Unit, list[Unit]] = {}
         for unit in units:
-            imported = named_imports(unit) if unit in self._library.permanent else list(unit.links.values())
+            imported = named_imports(unit) if unit in self._table.permanent else list(unit.links.values())
             for other in filter(None, imported):
                 importers.setdefault(other, []).append(unit)
         return importers
@@ -91,34 +91,34 @@ class Changes:
         for unit, cause in pending:  # grows as it goes
             if unit not in self._causes:
                 self._causes[unit] = cause
-                if unit not in self._library.permanent:
-                    neighbours = registered_with(unit, self._library.permanent) if unit.ready else set()
+                if unit not in self._table.permanent:
+                    neighbours = registered_with(unit, self._table.permanent) if unit.ready else set()
                     pending += [(other, cause) for other in (*importers.get(unit, ()), *neighbours)]
 
     def _touched_neighbours(self, opened: dict[str, Unit]) -> dict[Unit, Path]:
         """The running modules that new code would register with, or that hold registrations of code that is gone."""
-        library = self._library
-        fresh = {unit for unit in library.added if not unit.adopted}
+        table = self._table
+        fresh = {unit for unit in table.added if not unit.adopted}
         gone = [unit for unit in _reach(self._serving.values()) - _reach(opened.values()) if unit.ready]
         return {
             neighbour: self.cause(unit)
             for unit in (*fresh, *gone)
-            for neighbour in registered_with(unit, library.permanent)
+            for neighbour in registered_with(unit, table.permanent)
             if neighbour not in fresh and neighbour not in self._causes and neighbour not in gone
         }
 
     def _restarts(self, opened: dict[str, Unit], *, complete: bool) -> Iterator[Restart]:
-        library = self._library
+        table = self._table
         needed = _reach(opened.values())
         for unit, cause in self._causes.items():
-            if unit in library.permanent:
+            if unit in table.permanent:
                 if unit in needed or unit.root.is_importable(unit.name):  # not so in a release that has been retired
                     yield Restart(cause, SEAM if is_seam(unit.name) else "a seam imports it")
             elif complete and (effect := self._lasting_effect(unit)):
                 yield _for_effect(cause, unit, effect)
         if not complete:  # the error is the news
             return
-        for unit, holder in outside_holders(list(library.outdated.values())):
+        for unit, holder in outside_holders(list(table.outdated.values())):
             what = "it" if unit.path == self._causes[unit] else unit.name
             yield Restart(self._causes[unit], f"the module {holder}, which is not reloaded, imports {what}")
         staying = _reach(unit for id, unit in self._serving.items() if id in opened)
@@ -127,29 +127,29 @@ class Changes:
                 yield Restart(unit.path, f"it is no longer imported, but {effect}, which nothing can undo")
 
     def _effect_left_by(self, gone: Unit, remaining: set[Unit]) -> str | None:
-        if effect := lasting_effect(gone, self._library.uses(gone)):
+        if effect := lasting_effect(gone, self._table.uses(gone)):
             return effect
-        statement = orphaned_setting(gone, remaining, self._library.permanent)
+        statement = orphaned_setting(gone, remaining, self._table.permanent)
         return f"runs `{statement}`" if statement else None
 
     def _lasting_effect(self, old: Unit) -> str | None:
         """That of the module as it has run, or else that of the version that would replace it."""
-        library = self._library
-        new = library.current.get(old.key)
+        table = self._table
+        new = table.current.get(old.key)
         if not old.ready:
             return None
         if old.kept_by:
             return f"is imported by name by {old.kept_by}, which would keep the old one"
-        if effect := lasting_effect(old, library.uses(old)) or (new and lasting_effect(new, library.uses(new))):
+        if effect := lasting_effect(old, table.uses(old)) or (new and lasting_effect(new, table.uses(new))):
             return effect
-        statement = changed_setting(old, new, library.permanent) if new else None
+        statement = changed_setting(old, new, table.permanent) if new else None
         return f"runs `{statement}`" if statement else None
 
     def _changed_file(self, unit: Unit) -> Path | None:
         """By content: size and time can both survive an edit."""
-        library, root = self._library, unit.root
-        library.note_absent(unit)
-        files = {path: data for path, data in unit.data.copy().items() if path not in library.data_files.written}
+        table, root = self._table, unit.root
+        table.note_absent(unit)
+        files = {path: data for path, data in unit.data.copy().items() if path not in table.data_files.written}
         if unit.source is not None:
             files[unit.path] = unit.source
         self._contents.update((path, read(path)) for path in files)
@@ -164,7 +164,7 @@ class Changes:
         for name, other in list(unit.links.items()):
             if other is None and (file := _appeared(unit, name)):
                 return file
-            if other and library.current.get(other.key) is not other and unit not in library.permanent:
+            if other and table.current.get(other.key) is not other and unit not in table.permanent:
                 return other.path
         searched = (name for package in unit.outline.searched for name in root.below(package))
         return next((root.locate(name) for name in searched if name not in unit.links), None)

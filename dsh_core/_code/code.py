@@ -20,8 +20,8 @@ from .saving import read
 
 if TYPE_CHECKING:
     from .changes import Changes
-    from .library import Library
     from .roots import Root
+    from .table import UnitTable
     from .unit import Unit
 
 
@@ -33,7 +33,7 @@ class Code:
         self.fixed = Fixed(watch)
         self.on_load: Callable[[], None] | None = None
         """Called when `contents` may have changed."""
-        self._versioned: tuple[Library, Changes] | None = None
+        self._versioned: tuple[UnitTable, Changes] | None = None
         self._started = False
         self._busy = False
         self._targets: dict[tuple[str, Path | None], tuple[Target, Root | None]] = {}
@@ -69,11 +69,11 @@ class Code:
         restarts = self.fixed.changes() if self._started else []
         code_changed = False
         if entries or self._versioned:
-            library, changes = self._versions()
+            table, changes = self._versions()
             restarts += changes.take(entries)
             if broken := changes.broken_templates():
                 raise CompositionError(broken)
-            code_changed = bool(library.outdated)
+            code_changed = bool(table.outdated)
         problems = _problems(restarts)
         could_mix = rows_changed or code_changed or any(restart.reason != UNWATCHED for restart in restarts)
         if problems and could_mix:
@@ -135,13 +135,13 @@ class Code:
         self._versioned = None
         self._counts.clear()
 
-    def _versions(self) -> tuple[Library, Changes]:
+    def _versions(self) -> tuple[UnitTable, Changes]:
         if not self._versioned:
             from .changes import Changes
-            from .library import Library
+            from .table import UnitTable
 
-            library = Library(self.contents, self.fixed)
-            self._versioned = library, Changes(library, self.contents)
+            table = UnitTable(self.contents, self.fixed)
+            self._versioned = table, Changes(table, self.contents)
         return self._versioned
 
     def _find(self, row: Row) -> tuple[Target, Root | None]:
@@ -208,8 +208,8 @@ class Code:
         if self._versioned:
             from .restarts import failed_for_a_second_import
 
-            library, changes = self._versioned
-            if unit := failed_for_a_second_import(error, lambda unit: library.outdated.get(unit.key)):
+            table, changes = self._versioned
+            if unit := failed_for_a_second_import(error, lambda unit: table.outdated.get(unit.key)):
                 file = changes.cause(unit)
                 message = f"restart needed: {file} changed, and it seems that {unit.name} cannot be imported twice. "
                 message += f"{start}: {describe(error)}"
@@ -226,7 +226,7 @@ def _plugin(found: Target, unit: Unit | None) -> Plugin:
 
 
 def _files_behind(error: BaseException) -> Iterator[Path]:
-    """A library whose import has failed is in no table, and mending it must be noticed all the same."""
+    """A library whose import has failed is not in `sys.modules`, and mending it must be noticed all the same."""
     import traceback
 
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if frame.f_code.co_name == "<module>"]

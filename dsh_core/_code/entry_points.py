@@ -18,7 +18,8 @@ from typing import NamedTuple
 
 PLUGINS = "dsh.plugins"
 COMPOSITIONS = "dsh.compositions"
-_OWN = "dsh-py"
+DISTRIBUTION = "dsh-py"
+"""The one that the kernel ships in."""
 _path_files: dict[tuple[str, str], list[str]] | None = None
 
 
@@ -37,7 +38,7 @@ class Entry(NamedTuple):
 
     @property
     def is_own(self) -> bool:
-        return self.distribution == _OWN
+        return self.distribution == DISTRIBUTION
 
 
 class _Declarations(NamedTuple):
@@ -136,7 +137,7 @@ def _scan(path: tuple[tuple[str, float], ...]) -> _Declarations:
     for folder, _ in path:
         for info, file, data in _files_that_mention_dsh(folder):
             name, _, version = info.rpartition(".")[0].partition("-")
-            if name.replace("_", "-") != _OWN:
+            if name.replace("_", "-") != DISTRIBUTION:
                 others += data + b"\n"
             elif not own:
                 own = _own_entries(data.decode(), version, file)
@@ -161,5 +162,5 @@ def _own_entries(text: str, version: str, file: str) -> dict[str, dict[str, list
     for section in text.split("[")[1:]:
         group, _, lines = section.partition("]")
         pairs = (line.split(" = ") for line in lines.splitlines() if line)
-        groups[group] = {name: [Entry(name, value, _OWN, version, file)] for name, value in pairs}
+        groups[group] = {name: [Entry(name, value, DISTRIBUTION, version, file)] for name, value in pairs}
     return groups

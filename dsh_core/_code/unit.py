@@ -28,7 +28,7 @@ _importlib: Any = _bootstrap
 
 
 class Linker(Protocol):
-    """What a unit needs from the library that holds it."""
+    """What a unit needs from the table that holds it."""
 
     def link(self, importer: Unit, name: str) -> Unit | None:
         """Tie *importer* to a version of *name*, of which its source gave no sign."""

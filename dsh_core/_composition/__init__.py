@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from ._composer import Command, Composer, Composition, Layer, remembered
+from ._composer import GROUP_NAME, Command, Composer, Composition, Layer, remembered
 from ._files import is_name
 
-__all__ = ["Command", "Composition", "Layer", "compose", "is_name", "remembered"]
+__all__ = ["GROUP_NAME", "Command", "Composition", "Layer", "compose", "is_name", "remembered"]
 
 
 def compose(layers: Sequence[Layer], previous: Composition | None = None, only: Path | None = None) -> Composition:

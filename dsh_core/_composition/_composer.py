@@ -40,7 +40,8 @@ MAX_SUGGESTIONS = 50
 """Each one compares a word with every id, so thousands of unknown ids would take minutes."""
 _ROW_KEYS = ("id", *FIELDS, "group", "insert")
 _DIRECTIVES = ("include", "home", "compat", "requires", "version")
-_GROUP = "cordis:group"
+GROUP_NAME = "cordis:group"
+"""As a row's `name`, it means `group: true`. That is part of the format, with or without a `compat` item."""
 
 
 @dataclass(slots=True)
@@ -325,7 +326,7 @@ class Composer:
             return
         name = keys["name"].data if "name" in keys else None
         group = keys["group"].expect(bool, "`group`", "true or false") if "group" in keys else None
-        if name == _GROUP:
+        if name == GROUP_NAME:
             group, name = True, None
             del keys["name"]
         id = self._id(item, name, group, parent)

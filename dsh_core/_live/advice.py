@@ -8,6 +8,7 @@ from typing import Any, get_args
 from .._model.checks import CHECKS, Restriction
 from .._model.errors import describe
 from .._model.masking import mask
+from .._model.plugin import config_keys
 from .._model.row import Dropping
 from .._plan.graph import Graph
 from .generation import Generation
@@ -18,7 +19,9 @@ def dropped_restrictions(graph: Graph[Any]) -> Iterator[str]:
         for path, mark in node.row.marks.items():
             if not (isinstance(mark, Dropping) and path[0] == "config" and node.plugin):
                 continue
-            if str(path[-1]) in _restrictions(node.plugin.config, set()):
+            if str(path[-1]) in config_keys(
+                node.plugin.config, lambda field: _is_marked(*field.metadata, field.annotation)
+            ):
                 key = ".".join(map(str, path))
                 for dropper in dict.fromkeys(loss.by for loss in mark.losses):
                     lost = ", ".join(f"{loss.entry!r} ({loss.at})" for loss in mark.losses if loss.by == dropper)
@@ -26,18 +29,6 @@ def dropped_restrictions(graph: Graph[Any]) -> Iterator[str]:
                         f"{dropper}: {node.row.id!r}: {key} drops {lost}. "
                         "Write !append before the list to add to it, or !replace if you mean this."
                     )
-
-
-def _restrictions(annotation: Any, seen: set[type]) -> Iterator[str]:
-    """The keys, at any depth of a config model, that are marked with `Restriction`."""
-    if isinstance(annotation, type) and hasattr(annotation, "model_fields") and annotation not in seen:
-        seen.add(annotation)
-        for name, field in annotation.model_fields.items():
-            if _is_marked(*field.metadata, field.annotation):
-                yield from (key for key in (name, field.alias, field.validation_alias) if isinstance(key, str))
-            yield from _restrictions(field.annotation, seen)
-    for inner in get_args(annotation):
-        yield from _restrictions(inner, seen)
 
 
 def _is_marked(*parts: Any) -> bool:

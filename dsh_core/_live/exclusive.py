@@ -113,8 +113,7 @@ class Sections:
         for section in new:
             if (first := taken.setdefault(section.key, section)) is not section:
                 other = first.instance.row
-                at = f" ({other.where()})" if other.where() else ""
-                cause = f"asks for {section.label}, and so does {other.id!r}{at}. Disable one, or make them differ."
+                cause = f"asks for {section.label}, and so does {other.cited}. Disable one, or make them differ."
                 raise section.instance.refusal(cause)
         return Exchange([], []) if self._lent else Exchange(old, new)
 

@@ -35,7 +35,7 @@ class Generation(Dispatcher):
 
     def __enter__(self) -> Generation:
         if self._snapshot is _ENDED:
-            self._live()
+            self._live()  # raises
         self._leases += 1
         return self
 

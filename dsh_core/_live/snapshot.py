@@ -130,9 +130,8 @@ class Draft:
             _, first = table[slot].offers.setdefault(offer.identity, (place, offer))
             if first is not offer:
                 row, other = offer.instance.row, first.instance.row
-                at = f" ({other.where()})" if other.where() else ""
                 message = (
-                    f"{row.id!r} contributes {offer.key!r} to {offer.name!r}, and so does {other.id!r}{at}. "
+                    f"{row.id!r} contributes {offer.key!r} to {offer.name!r}, and so does {other.cited}. "
                     "Disable one, or give it another key."
                 )
                 raise CompositionError([Problem(message, row.where(), row.id, "start")])

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from inspect import isasyncgenfunction, isgeneratorfunction
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, get_args, overload
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
+    from pydantic.fields import FieldInfo
 
 Body = Callable[..., Any]
 ConfigT = TypeVar("ConfigT", bound="BaseModel")
@@ -81,3 +82,27 @@ def names(keys: Iterable[str]) -> tuple[str, ...]:
     if isinstance(keys, str):
         raise TypeError("provides, inject and uses each take a list of names, such as ['clock'].")
     return tuple(map(str, keys))
+
+
+def config_fields(model: type[BaseModel] | None) -> Iterator[tuple[str, FieldInfo]]:
+    """Each field of a config model by name, with those of the models inside it, at any depth."""
+    annotations: list[Any] = [model]
+    seen = {id(model)}
+    for annotation in annotations:  # grows as it goes
+        fields = getattr(annotation, "model_fields", {}) if isinstance(annotation, type) else {}
+        yield from fields.items()
+        for part in (*get_args(annotation), *(field.annotation for field in fields.values())):
+            if id(part) not in seen:
+                seen.add(id(part))
+                annotations.append(part)
+
+
+def config_keys(model: type[BaseModel] | None, wanted: Callable[[FieldInfo], bool]) -> set[str]:
+    """Every spelling of the keys whose fields are *wanted*."""
+    return {
+        key
+        for name, field in config_fields(model)
+        if wanted(field)
+        for key in (name, field.alias, field.validation_alias)
+        if isinstance(key, str)
+    }

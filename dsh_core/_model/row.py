@@ -82,6 +82,11 @@ class Row:
     base: Path | None = None
     """The folder of the file that set `name`, against which a relative name resolves."""
 
+    @property
+    def cited(self) -> str:
+        """Its id, with its line if it has one, for a message that is placed at another row."""
+        return f"{self.id!r} ({where})" if (where := self.where()) else repr(self.id)
+
     def where(self, *path: str | int) -> str:
         """`file:line` of the value at *path*, or of the nearest value that holds it."""
         for length in range(len(path), -1, -1):

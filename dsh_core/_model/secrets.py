@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, get_args
 
 from .masking import MASK, could_be_secret, is_secret_name, mask_forms, masked_pair, words
-from .plugin import Plugin
+from .plugin import Plugin, config_keys
 from .row import KeyPath, Row
 
 _MAPS = ("headers", "env", "environment")
@@ -32,7 +32,8 @@ def secrets_in(row: Row, plugin: Plugin | None) -> list[str]:
 
 def _walk(row: Row, field: str, plugin: Plugin | None, *, hide_text: bool, found: Callable[[object], None]) -> Any:
     """The masked copy. *found* is called with each value that is known to be a secret."""
-    declared = set(_declared(plugin.config, set())) if plugin and plugin.config and row.config else set()
+    model = plugin.config if plugin and row.config else None
+    declared = config_keys(model, lambda each: _is_secret_type(each.annotation))
 
     def walk(value: Any, path: KeyPath, secret: bool, doubtful: bool) -> Any:
         """A *doubtful* value, such as any header, is masked in place. It is too often harmless to hunt for."""
@@ -92,18 +93,6 @@ def _scrubbed(text: str) -> str:
 
     name_and_value = r"""(?<![\w-])([\w-]{1,64}=|--[\w-]{1,64} (?!-))("[^"]*"|'[^']*'|[^\s&;]+)"""
     return re.sub(name_and_value, option, mask_forms(text))
-
-
-def _declared(annotation: Any, seen: set[type]) -> Iterator[str]:
-    """The keys, at any depth of a model, whose type is one of pydantic's `Secret` types."""
-    if isinstance(annotation, type) and hasattr(annotation, "model_fields") and annotation not in seen:
-        seen.add(annotation)
-        for name, field in annotation.model_fields.items():
-            if _is_secret_type(field.annotation):
-                yield from (key for key in (name, field.alias, field.validation_alias) if isinstance(key, str))
-            yield from _declared(field.annotation, seen)
-    for inner in get_args(annotation):
-        yield from _declared(inner, seen)
 
 
 def _is_secret_type(annotation: Any) -> bool:

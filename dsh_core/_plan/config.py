@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from .._model.errors import CompositionError, Problem, describe, suggest
 from .._model.masking import mask
-from .._model.plugin import Plugin
+from .._model.plugin import Plugin, config_fields
 from .._model.row import Appended, KeyPath, Row
 from .._model.secrets import secrets_in
 
@@ -81,7 +81,8 @@ def _problem(row: Row, model: type[BaseModel], detail: Mapping[str, Any]) -> Pro
     path, value = _written(row.config, detail["loc"])
     cause = detail["msg"].removeprefix("Value error, ").rstrip(".") + "."
     if detail["type"] == "extra_forbidden":
-        cause = "unknown key." + (suggest(str(path[-1]), _field_names(model)) or " Remove it.")
+        keys = (field.alias or name for name, field in config_fields(model))
+        cause = "unknown key." + (suggest(str(path[-1]), keys) or " Remove it.")
     elif detail["type"] == "missing":
         path, cause = (*path, detail["loc"][-1]), "this key is required. Add it."
     elif detail["type"] == "string_type" and isinstance(value, bool | int | float):
@@ -100,14 +101,3 @@ def _written(value: Any, location: KeyPath) -> tuple[KeyPath, Any]:
             path.append(step)
             value = value[step]  # type: ignore[index]
     return tuple(path), value
-
-
-def _field_names(model: type[BaseModel]) -> Iterator[str]:
-    from typing import get_args
-
-    seen: list[Any] = [model]
-    for annotation in seen:
-        fields = getattr(annotation, "model_fields", {})
-        yield from (field.alias or name for name, field in fields.items())
-        inner = (*get_args(annotation), *(field.annotation for field in fields.values()))
-        seen.extend(part for part in inner if part not in seen)

@@ -233,8 +233,7 @@ class Plan(Generic[InstanceT]):
             return []
 
     def _clash(self, name: str, first: Node[InstanceT], second: Node[InstanceT]) -> None:
-        at = f" ({where})" if (where := first.row.where()) else ""
-        self._refuse(second, f"provides {name!r}, and so does {first.row.id!r}{at}. Disable one, or isolate the name.")
+        self._refuse(second, f"provides {name!r}, and so does {first.row.cited}. Disable one, or isolate the name.")
 
     def _unmet(self, node: Node[InstanceT], need: Need) -> None:
         if self._unknown:

@@ -28,8 +28,8 @@ MAX_DEAD = 200
 Key = tuple[str, Path]
 
 
-class Library:
-    """Whatever uses a unit, which is a plugin or the library itself, uses all that the unit imports."""
+class UnitTable:
+    """Whatever uses a unit, which is a plugin or the table itself, uses all that the unit imports."""
 
     def __init__(self, contents: dict[Path, bytes | None], ordinary: fixed.Fixed) -> None:
         """It adds each file that it reads or looks for to *contents*, and tells *ordinary* of the libraries."""
@@ -50,8 +50,8 @@ class Library:
         self._ordinary = ordinary
         self._users: dict[Unit, set[object]] = {}
         self._used: dict[object, list[Unit]] = {}
-        self._spare: set[Unit] = set()
-        """Units that may have no user, to be looked at when the transaction ends."""
+        self._maybe_unused: set[Unit] = set()
+        """To be looked at when the transaction ends."""
         self._shared: set[Unit] = set()
         self._dead = 0
 
@@ -72,7 +72,7 @@ class Library:
                     del self.current[unit.key]
                 raise
             self.added += fresh
-            self._spare.update(fresh)
+            self._maybe_unused.update(fresh)
             for unit in fresh:
                 if fixed.is_seam(unit.name):
                     self._make_permanent(unit)
@@ -95,7 +95,7 @@ class Library:
 
     def revive(self, unit: Unit) -> None:
         with self.lock:
-            self._spare.add(unit)
+            self._maybe_unused.add(unit)
             self._enlist(unit)
 
     @staticmethod
@@ -104,7 +104,7 @@ class Library:
             return import_module(name)
         key = name, root.place(name)
         loaded = [unit for unit in versions.listed.get(root.module_name(name), ()) if isinstance(unit, Unit)]
-        unit = next((unit for unit in reversed(loaded) if unit.key == key), None) or _workers_library().open(root, name)
+        unit = next((unit for unit in reversed(loaded) if unit.key == key), None) or _workers_table().open(root, name)
         if not unit:
             raise ModuleNotFoundError(f"No module named {name!r} in {root.folder}", name=name)
         return unit.get(name)
@@ -243,7 +243,7 @@ class Library:
                 self._refuse_added()
                 self.current.update((key, unit) for key, unit in self.outdated.items() if self._users.get(unit))
             self.added, self.outdated = [], {}
-            self._evict(list(self._spare))
+            self._evict(list(self._maybe_unused))
 
     def close(self) -> None:
         """What the ordinary import reaches stays imported, as it would in a run without reloading."""
@@ -280,7 +280,7 @@ class Library:
 
     def _evict(self, units: list[Unit]) -> None:
         unused = [unit for unit in units if not self._users.get(unit)]
-        self._spare.difference_update(units)
+        self._maybe_unused.difference_update(units)
         for unit in unused:
             self._users.pop(unit, None)
             is_current = self.current.get(unit.key) is unit
@@ -307,8 +307,8 @@ class Library:
 
 
 @cache
-def _workers_library() -> Library:
-    return Library({}, fixed.Fixed(watch=False))
+def _workers_table() -> UnitTable:
+    return UnitTable({}, fixed.Fixed(watch=False))
 
 
 def named_imports(unit: Unit) -> list[Unit]:
