@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from pathlib import Path
 
 from dsh_agent.seam import Options
@@ -43,7 +44,7 @@ def add_session_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _folder(text: str) -> Path:
-    if not (path := Path(text).expanduser()).is_dir():
+    if not os.path.isdir(path := Path(os.path.expanduser(text))):  # `Path` raises for ~nobody, or too long a name
         raise argparse.ArgumentTypeError(f"{text!r} is not a folder")
     return path.resolve()
 

@@ -200,3 +200,8 @@ async def test_an_editor_is_told_to_log_in_and_can_fill_a_form(model, work, tmp_
     async with front_ends.over_stdio(Editor, model.patch(tmp_path, apiKeyEnv="MOCK_KEY"), work) as editor:
         with pytest.raises(AssertionError, match=r"-32000.*MOCK_KEY"):
             await editor.say("Hello")
+
+
+def test_a_folder_of_an_unknown_user_is_a_usage_error(work):
+    done = subprocess.run([DSH, "headless", "--add-dir", "~no-such-user", "Go"], capture_output=True, text=True)
+    assert done.returncode == 2 and done.stderr.endswith("'~no-such-user' is not a folder\n")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import unquote, urlsplit
@@ -15,7 +16,7 @@ from ..serving import Params, image, not_blank
 
 
 def _folder(path: Path) -> Path:
-    if not (path.is_absolute() and path.is_dir()):
+    if not (path.is_absolute() and os.path.isdir(path)):
         raise ValueError(f"{path} is not the absolute path of a folder")
     return path
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -228,7 +229,7 @@ class Server(Connection):
     async def _set_cwd(self, params: Json) -> Json:
         async with self._in_order(params) as id:
             session = await self._session(id)
-            if not isinstance(path := params.get("path"), str) or not (cwd := session.cwd / path).is_dir():
+            if not isinstance(path := params.get("path"), str) or not os.path.isdir(cwd := session.cwd / path):
                 raise RpcError(RpcError.INVALID_PARAMS, f"The path {path!r} is not a folder, seen from {session.cwd}.")
             async with session.conversation.use() as agent:
                 session.move(cwd.resolve())
