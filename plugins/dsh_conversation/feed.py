@@ -46,6 +46,8 @@ class Feed:
         self._session: Session | None = None
         self._transcript = Transcript("")
         self._subagents: dict[str, Transcript] = {}
+        self._steering: list[str] = []
+        """The ids of the messages that were in the log, waiting for a step, when it was loaded."""
         self._images_unchecked = False
         """Whether the next request may have an image that its model has not been sent before."""
         self._told_of_images = False
@@ -95,6 +97,7 @@ class Feed:
             if last := next((event for event in reversed(events) if event.type == type), None):
                 self._note(last)
         self._note_totals()
+        self._note_steering()
         since_last_turn = list(takewhile(lambda event: event.type != Events.TURN_END, reversed(events)))
         for event in reversed(since_last_turn):
             self._note(event)
@@ -202,6 +205,8 @@ class Feed:
                     state.model, state.window = f"{data['provider']}/{data['model']}", data["contextWindow"]
                 case Events.USER_MESSAGE:
                     state.waiting.pop(data["id"], None)
+                case Events.REWIND:
+                    self._note_steering()
                 case Events.COMPACTION_START:
                     state.doing = "Compacting"
                 case Events.COMPACTION_END:
@@ -215,6 +220,14 @@ class Feed:
         self.state.plan, self.state.subagents = logged.plan, set(logged.subagents)
         if usage:
             self.state.usage = logged.usage
+
+    def _note_steering(self) -> None:
+        """A turn that was cut off leaves its steering for the next, so the user must see that it still waits."""
+        logged, waiting = self.logged, self.state.waiting
+        for id in self._steering:
+            waiting.pop(id, None)
+        self._steering = [id for id in logged.inbox if id not in logged.notices]
+        waiting |= {id: logged.inbox[id].text for id in self._steering}
 
     def _note_progress(self, transcript: Transcript, progress: Progress) -> None:
         call = transcript.running.get(progress.call_id)

@@ -25,6 +25,8 @@ from dsh_conversation.seam import (
     UserMessage,
 )
 from dsh_core import CompositionError, plugin
+from dsh_llm.seam import Message
+from dsh_sessions.seam import SESSIONS, Events
 from tests.support.harness import configure
 from tests.support.model_server import Gate, Say, call
 from tests.support.parts import DSH
@@ -359,3 +361,23 @@ async def test_a_command_that_exits_fails_alone(user, harness):
 
     await contribute(harness, COMMANDS, "leave", Command(leave, ""))
     assert await user.say("/leave") == "A plugin failed with SystemExit: 2"
+
+
+async def test_steering_that_a_dead_process_left_is_shown_as_waiting(user, harness, model):
+    with harness.tree.lease() as gen:
+        session = await gen[SESSIONS].open("s", Options().cwd)
+    Events.TURN_START.append(session, {"turn": 1})
+    session.append(Events.USER_MESSAGE, Message.user("Format it").to_json())
+    Events.STEERED.append(session, {"message": Message.user("Use tabs").to_json()})
+    session.close()
+    waiting = user.conversation.state.waiting
+
+    await user.say("/resume s")
+    assert list(waiting.values()) == ["Use tabs"]
+    await user.say("/new")
+    assert not waiting
+
+    model.will("Fine.")
+    await user.say("/resume s")
+    await user.say("Go on")
+    assert not waiting and model.requests[-1].texts() == ["Format it", "Use tabs", "Go on"]
