@@ -25,3 +25,9 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("NO_GCE_CHECK", "true")
     return folder / ".dsh"
+
+
+@pytest.fixture(autouse=True)
+def own_secrets(monkeypatch):
+    """What is concealed stays so for the whole process, and one test's key may be another's folder name."""
+    monkeypatch.setattr("dsh_core._model.masking._concealed", set())

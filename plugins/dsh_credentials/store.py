@@ -166,7 +166,7 @@ def _clean(written: str | None, source: str) -> str | None:
     key = (written or "").strip()
     if not (key.isascii() and key.isprintable()):
         raise CredentialError(f"{source} holds a line break or a character that no key has. Copy the key again.")
-    conceal(key)
+    conceal(key, name="key")  # a local server's placeholder, such as `ollama`, is too plain a word to hide
     return key or None
 
 

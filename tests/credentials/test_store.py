@@ -8,7 +8,7 @@ import anyio
 import pytest
 import yaml
 
-from dsh_core import Tree
+from dsh_core import Tree, mask
 from dsh_credentials.seam import CREDENTIALS, SECRETS, CredentialError, child_environment
 from tests.support.parts import shared
 
@@ -51,6 +51,13 @@ async def test_each_source_beats_the_last_from_the_very_next_call(tree, keys, fi
     assert await keys.resolve("MY_KEY") == "stored"
     assert await keys.resolve("MY") is None
     assert await (await configure(tree, commands={"MY_KEY": "echo printed"})).resolve("MY_KEY") == "printed"
+
+
+async def test_a_key_is_masked_once_it_is_resolved_but_a_placeholder_is_not(keys, monkeypatch):
+    for value in ("ollama", "r3al-k3y"):
+        monkeypatch.setenv("MINE", value)
+        await keys.resolve("MINE")
+    assert mask("ollama refused r3al-k3y") == "ollama refused ***"
 
 
 async def test_a_dotenv_sets_no_variable_and_cannot_pass_one_key_off_as_another(tree, keys, tmp_path, monkeypatch):
