@@ -8,11 +8,14 @@ import type { Json } from "./child.ts";
 const FAILED = "dsh did not finish the turn.";
 const SHOWN = 2000;
 
-/** `text` with control characters spelled out, so that it cannot redraw a terminal. */
+const hex = (character: string) => character.charCodeAt(0).toString(16).padStart(2, "0");
+
+/** `text` with controls and direction overrides spelled out, so that it cannot redraw a terminal or reorder a line. */
 export const asText = (text: string) =>
   text
     .replaceAll("\r\n", "\n")
-    .replace(/[\0-\x08\x0b-\x1f\x7f-\x9f]/g, (code) => `\\x${code.charCodeAt(0).toString(16).padStart(2, "0")}`);
+    .replace(/[\0-\x08\x0b-\x1f\x7f-\x9f]/g, (control) => `\\x${hex(control)}`)
+    .replace(/[\u202a-\u202e\u2066-\u2069]/g, (override) => `\\u${hex(override)}`);
 
 export const brief = (text: string) =>
   text.length > SHOWN ? `${text.slice(0, SHOWN).toWellFormed()}… (${text.length - SHOWN} more characters)` : text;

@@ -8,8 +8,8 @@ from dsh_llm.seam import Json
 from dsh_sandbox.seam import Mode
 from dsh_sessions.seam import Events, Session
 
-from .rights import tightest
 from .seam import AGENT_STATE, LATER, Options
+from .seam.resuming import tightest
 
 
 class Choices:

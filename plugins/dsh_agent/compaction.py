@@ -208,7 +208,9 @@ async def _summarise(
 
 
 def _lines(message: Message) -> Iterator[str]:
-    who = "failed tool call" if message.is_error else message.role
+    who: str = message.role
+    if message.is_error:
+        who = "failed tool call" if who == "tool" else f"{who}, interrupted"
     for block in message.content:
         if isinstance(block, Text):
             yield f"[{who}] {_clip(block.text) if message.role == 'tool' else block.text}"

@@ -7,16 +7,11 @@ from dataclasses import replace
 
 from dsh_core import Generation
 from dsh_llm.seam import Json, LlmError
-from dsh_sandbox.seam import MODES, Mode
 from dsh_tools.seam import Caller
 
 from .questions import is_relay
 from .seam import CEILINGS, Options, Role
-from .seam.resuming import default_mode
-
-
-def tightest(*modes: Mode | None) -> Mode | None:
-    return next((mode for mode in MODES if mode in modes), None)
+from .seam.resuming import default_mode, tightest
 
 
 def _common(tools: Collection[str] | None, limit: Collection[str] | None) -> Collection[str] | None:

@@ -125,10 +125,13 @@ def test_approvals_and_questions_are_pis_dialogs(pi, model, tmp_path):
     replies = {"yes": {"confirmed": True}, "no": {"confirmed": False}, "escape": {"cancelled": True}, "abort": None}
     for name, reply in replies.items():
         model.queue.clear()
-        model.will(call("bash", command=f"touch {tmp_path}/made-{name} # \x1b[2K", workdir="/", **ESCALATE), "Done.")
+        model.will(
+            call("bash", command=f"touch {tmp_path}/made-{name} # \x1b[2K\u202e", workdir="/", **ESCALATE), "Done."
+        )
         rpc.prompt("Go.")
         dialog = rpc.dialog("confirm")
-        assert f"danger-full-access, for this call only\ntouch {tmp_path}/made-{name} # \\x1b[2K" in dialog["message"]
+        shown = f"touch {tmp_path}/made-{name} # \\x1b[2K\\u202e"
+        assert f"danger-full-access, for this call only\n{shown}" in dialog["message"]
         assert dialog["message"].endswith('\nworkdir: "/"\ndescription: "x"\nReason given: It needs more.')
         rpc.write(**{"type": "extension_ui_response", "id": dialog["id"], **reply} if reply else {"type": "abort"})
         assert rpc.settled()["stopReason"] == ("stop" if reply else "aborted")
