@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ._cli import main
+    from ._cli._brand import command_name
     from ._cli._options import add_option, given_options, parse_options
     from ._live.child import Child
     from ._live.generation import Generation
@@ -55,6 +56,7 @@ __all__ = [
     "Tree",
     "Waterfall",
     "add_option",
+    "command_name",
     "conceal",
     "given_options",
     "home",
@@ -68,6 +70,7 @@ __all__ = [
 
 _MODULES = {
     "_cli": "main",
+    "_cli._brand": "command_name",
     "_cli._options": "add_option given_options parse_options",
     "_model.checks": "CHECKS Finding Restriction",
     "_model.handover": "Handover resumable",

@@ -19,6 +19,11 @@ class Brand(NamedTuple):
 current = Brand()
 
 
+def command_name() -> str:
+    """`dsh`, or the name of the build that is running. Use it to begin a message, and in advice on what to run."""
+    return current.name
+
+
 def say(message: str) -> None:
     from .._model.masking import mask
 

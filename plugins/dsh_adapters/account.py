@@ -11,7 +11,7 @@ from typing import Any
 
 import anyio
 
-from dsh_core import Generation
+from dsh_core import Generation, command_name
 from dsh_credentials.seam import CREDENTIALS
 from dsh_llm.seam import LlmError
 
@@ -128,7 +128,8 @@ class Account:
     def _login(self) -> str:
         # `dsh login` does not see a --patch, and would store the vendor's usual key instead of the one named there.
         named = self.settings.api_key_env
-        return f"dsh login {named if named and named != self.vendor.key and named.isupper() else self.name}"
+        has_own_variable = named and named != self.vendor.key and named.isupper()
+        return f"{command_name()} login {named if has_own_variable else self.name}"
 
     def publish(self, error: LlmError, access: Access) -> None:
         """Name the provider, take out any key that it quoted back, and say what to do next."""
@@ -148,7 +149,7 @@ class Account:
             return "Add credit to this account, or choose another provider with --model."
         if error.code == "UNKNOWN_MODEL":
             can_be_asked = self.vendor.host not in ("aws", "vertex")
-            return f"`dsh models --{'ask' if can_be_asked else 'provider'} {self.name}` lists its models."
+            return f"`{command_name()} models --{'ask' if can_be_asked else 'provider'} {self.name}` lists its models."
         if error.retry_after and error.retry_after > _NOTABLE_WAIT:
             return f"Try again in {_duration(error.retry_after)}, or choose another model with --model."
         if error.code == "RATE_LIMIT" and error.status and error.retry_after is None:
@@ -163,7 +164,7 @@ class Account:
             return f"Check that the account may use this model, or renew its credentials, as with `{renew}`."
         if self.key_names:
             return f"Run `{self._login()}`."
-        return "Check this provider's headers, or name its key with apiKeyEnv and store that with `dsh login`."
+        return f"Check this provider's headers, or name its key with apiKeyEnv and run `{command_name()} login`."
 
 
 def _variable(placeholder: re.Match[str]) -> str:

@@ -15,7 +15,7 @@ from pydantic.alias_generators import to_camel
 
 from dsh_agent.seam import BEFORE_STEP, Turn
 from dsh_conversation.seam import Conversation, Conversations
-from dsh_core import MAIN, Context, Generation, Handover, parse_options, resumable
+from dsh_core import MAIN, Context, Generation, Handover, command_name, parse_options, resumable
 from dsh_llm.seam import Image, Json, Text
 from dsh_tools.seam import Caller
 from dsh_wire.seam import RpcError
@@ -56,7 +56,7 @@ class Connection(logging.Handler, ABC):
         """The client has gone. Return once its last requests have taken effect."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(f"dsh: {self.format(record)}", file=sys.stderr)
+        print(f"{command_name()}: {self.format(record)}", file=sys.stderr)
         self._loop.call_soon_threadsafe(self.warn, record.getMessage())
 
     async def _run(self, handover: Handover) -> Json:

@@ -10,7 +10,7 @@ from itertools import takewhile
 from typing import TypeVar
 
 from dsh_agent.seam import AGENT_STATE, Agent, AgentEvent, AgentState, Progress
-from dsh_core import Context
+from dsh_core import Context, command_name
 from dsh_llm.seam import ROUTES, Block, BlockStart, Image, LlmError, ReasoningDelta, TextDelta, Usage
 from dsh_sessions.seam import Events, Fold, History, LogEvent, Session, unrewound
 
@@ -185,7 +185,7 @@ class Feed:
             if any(_has_image(message.content) for _, message in history):
                 self._told_of_images = True
                 left_out = f"{self.state.model} is not known to see images, so they were left out."
-                self.emit(Notice(f"{left_out} `dsh models --vision` lists models that do.", "warning"))
+                self.emit(Notice(f"{left_out} `{command_name()} models --vision` lists models that do.", "warning"))
 
     def _note(self, event: LogEvent) -> None:
         state, data = self.state, event.data

@@ -13,7 +13,7 @@ from typing import Literal
 import anyio
 from pydantic import BaseModel, Field
 
-from dsh_core import MAIN, Context, Generation, plugin
+from dsh_core import MAIN, Context, Generation, command_name, plugin
 from dsh_llm.seam import ROUTES
 
 from .seam import CREDENTIALS, CredentialError
@@ -71,7 +71,7 @@ async def _list(gen: Generation) -> None:
     for name, route in gen.contributions(ROUTES).items():
         state = "set up" if await route.configured(gen) else "-"
         print(f"{name:<20}{state:<9}{route.key_name or ''}".rstrip())
-    _say("to add one, run: dsh login PROVIDER")
+    _say(f"to add one, run: {command_name()} login PROVIDER")
 
 
 async def _login(gen: Generation, config: Config, args: argparse.Namespace) -> None:
@@ -87,7 +87,7 @@ async def _login(gen: Generation, config: Config, args: argparse.Namespace) -> N
         if not (client_id := args.client_id or flow.client_id):
             raise CredentialError(
                 f"This login needs the client id of an OAuth app of yours that allows the device flow, for dsh does "
-                f"not pose as another product. Run: dsh login {args.name} --client-id ID"
+                f"not pose as another product. Run: {command_name()} login {args.name} --client-id ID"
             )
         from .oauth import device_code
 
@@ -130,4 +130,4 @@ def _visit(launch: bool, url: str, code: str) -> None:
 
 
 def _say(text: str) -> None:
-    print(f"dsh: {text}", file=sys.stderr, flush=True)
+    print(f"{command_name()}: {text}", file=sys.stderr, flush=True)

@@ -10,7 +10,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from dsh_core import MAIN, CompositionError, Context, Tree, home, parse_options, plugin
+from dsh_core import MAIN, CompositionError, Context, Tree, command_name, home, parse_options, plugin
 from dsh_postgres.seam import POSTGRES
 from dsh_sessions.seam import SessionError
 
@@ -62,7 +62,7 @@ async def _status(ctx: Context, as_json: bool) -> int:
     if as_json:
         print(json.dumps({"workers": list(map(asdict, workers)), "backlog": backlog, "fault": fault}, indent=2))
     else:
-        print(_table(workers) if workers else "No worker is running. Start one with `dsh worker`.")
+        print(_table(workers) if workers else f"No worker is running. Start one with `{command_name()} worker`.")
         if backlog:
             print(f"{backlog} session(s) have requests that no worker has taken yet.")
     if fault:

@@ -10,8 +10,9 @@ from contextlib import suppress
 
 import anyio
 
+from dsh_core import command_name
 from dsh_llm.seam import Json, LlmError
-from dsh_sessions.seam import LogEvent, SessionError, SessionInfo, Sessions
+from dsh_sessions.seam import LogEvent, SessionError, SessionInfo, Sessions, no_such_turn
 
 from .events import RECEIVED, Receipt
 from .mirror import Mirror
@@ -51,7 +52,7 @@ class RemoteSession(Mirror):
 
     def rewind(self, turn: int) -> None:
         if not self.has_turn(turn):
-            raise SessionError(f"Session {self._id!r} has no finished turn {turn}. `dsh sessions show` numbers them.")
+            raise no_such_turn(self._id, turn)
         self.post(Request("rewind", {"turn": turn}))
 
     async def flush(self) -> None:
@@ -187,7 +188,7 @@ class RemoteSession(Mirror):
         except SessionError as error:
             return str(error)
         if not any(worker.queue == self._temporal.queue for worker in workers):
-            return f"No worker serves the queue {self._temporal.queue!r}. Start one with `dsh worker`."
+            return f"No worker serves the queue {self._temporal.queue!r}. Start one with `{command_name()} worker`."
         return ""
 
     def _is_closed(self) -> SessionError:

@@ -15,7 +15,7 @@ import anyio
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 from pydantic.alias_generators import to_camel
 
-from dsh_core import CompositionError, Context, Problem, Service, mask, plugin
+from dsh_core import CompositionError, Context, Problem, Service, command_name, mask, plugin
 from dsh_credentials.seam import SECRETS, Secrets
 from dsh_sessions.seam import SessionError
 
@@ -85,7 +85,9 @@ class Temporal:
 
         config, (ca, cert, key) = self._config, self._pems
         if not config.address:
-            raise SessionError("No Temporal server is named. Set TEMPORAL_ADDRESS, or run `dsh fleet dev`.")
+            raise SessionError(
+                f"No Temporal server is named. Set TEMPORAL_ADDRESS, or run `{command_name()} fleet dev`."
+            )
         secure = bool(config.api_key or ca or cert or config.server_name) if config.tls is None else config.tls
         tls = TLSConfig(server_root_ca_cert=ca, domain=config.server_name, client_cert=cert, client_private_key=key)
         api_key = config.api_key.get_secret_value().strip() if config.api_key else None

@@ -16,7 +16,19 @@ import anyio
 from pydantic import Field
 
 from dsh_agent.seam import CEILINGS, RUNNERS, STEP_FACTS, TRACER
-from dsh_core import MAIN, REPORT, Context, Flag, Handover, mask, optional, parse_options, plugin, resumable
+from dsh_core import (
+    MAIN,
+    REPORT,
+    Context,
+    Flag,
+    Handover,
+    command_name,
+    mask,
+    optional,
+    parse_options,
+    plugin,
+    resumable,
+)
 from dsh_postgres.seam import POSTGRES
 from dsh_sandbox.seam import Mode
 from dsh_sessions.seam import SESSIONS, SessionError
@@ -64,13 +76,13 @@ class Worker:
         parse_options(self._ctx, argparse.ArgumentParser("dsh worker", description=description), argv)
         self._draining = False
         if any(row.name == "fleet-agents" and row.state == "active" for row in self._ctx.tree.rows()):
-            print(f"dsh: {_IS_A_CLIENT}", file=sys.stderr)
+            print(f"{command_name()}: {_IS_A_CLIENT}", file=sys.stderr)
             return 2
         try:
             await self._temporal.check()
             await self._tables.report(self._report())
         except SessionError as error:
-            print(f"dsh: {error}", file=sys.stderr)
+            print(f"{command_name()}: {error}", file=sys.stderr)
             return 1
         with _sigterm() as terminated:
             await self._serve(terminated, handover.wanted, self._ctx.retired)
@@ -128,14 +140,14 @@ class Worker:
     def _announce(self) -> None:
         where = self.roots if self._config.roots else "any folder that a client names, since `roots` is not set"
         print(
-            f"dsh: worker {self.name} is taking turns from the queue {self._temporal.queue!r}, "
+            f"{command_name()}: worker {self.name} is taking turns from the queue {self._temporal.queue!r}, "
             f"with up to {self._config.ceiling} access in {where}",
             file=sys.stderr,
         )
 
     async def _drain(self, stop_polling: Callable[[], Awaitable[None]], grace: float) -> None:
         self._draining = True
-        print(f"dsh: worker {self.name} is draining {len(self._stretches)} session(s)", file=sys.stderr)
+        print(f"{command_name()}: worker {self.name} is draining {len(self._stretches)} session(s)", file=sys.stderr)
         stopped = asyncio.ensure_future(stop_polling())
         async with anyio.create_task_group() as tasks:
             for stretch in self._stretches.values():

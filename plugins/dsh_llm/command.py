@@ -12,7 +12,7 @@ from typing import Any, get_args
 
 import anyio
 
-from dsh_core import MAIN, Context, parse_options, plugin
+from dsh_core import MAIN, Context, command_name, parse_options, plugin
 
 from ._valid import encodable, json_fault
 from .assembler import MadeUpId
@@ -163,4 +163,4 @@ def _opaque(value: object, name: str = "") -> Iterator[str]:
 
 
 def _say(text: str) -> None:
-    print(f"dsh: {text}", file=sys.stderr)
+    print(f"{command_name()}: {text}", file=sys.stderr)

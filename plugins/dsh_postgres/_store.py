@@ -18,6 +18,7 @@ from dsh_sessions.seam import (
     SessionInfo,
     check_owner,
     encode,
+    no_such_session,
     now,
     up_to,
 )
@@ -163,9 +164,7 @@ class PostgresStore:
     async def _require(self, id: str) -> tuple[int, SessionInfo]:
         if found := await self._locate(id):
             return found
-        raise SessionError(
-            f"There is no session {id!r} in {self._connections.name}. `dsh sessions list --all` shows the ids."
-        )
+        raise no_such_session(id, self._connections.name)
 
     async def _select(self, condition: str, cwd: Path | None, **values: object) -> Sequence[SessionInfo]:
         await self.settle()

@@ -15,7 +15,7 @@ import anyio
 
 from dsh_agent.seam import notify
 from dsh_checkpoints.seam import CHECKPOINTS, FILES_STAY, CheckpointError, Checkpoints
-from dsh_core import MAIN, Context, optional, plugin
+from dsh_core import MAIN, Context, command_name, optional, plugin
 
 from . import importer
 from .folder import private, write_all
@@ -228,4 +228,4 @@ def _print(pieces: Iterable[bytes]) -> None:
 
 def _warn(what: object) -> None:
     text = f"{what.filename or 'output'}: {what.strerror}." if isinstance(what, OSError) else str(what)
-    print(f"dsh: {for_terminal(text)}", file=sys.stderr)
+    print(f"{command_name()}: {for_terminal(text)}", file=sys.stderr)

@@ -11,6 +11,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+from dsh_core import command_name
 from dsh_llm.seam import Json
 
 from .lines import dump, header_of, parse
@@ -118,7 +119,9 @@ def _dsh_header(line: bytes, path: Path) -> SessionInfo:
             case {"type": "session", "id": str(id), "createdAt": int(created)}:
                 parent = header.get("parentSession") if header.get("origin") == "subagent" else None
                 return SessionInfo(id, Path(str(header.get("cwd") or Path.cwd())), created, created, parent=parent)
-    raise SessionError(f"{path}:1: this is not a session log. Name a log of DSH's, or one from `dsh sessions export`.")
+    raise SessionError(
+        f"{path}:1: this is not a session log. Name a log of DSH's, or one from `{command_name()} sessions export`."
+    )
 
 
 def _translate(info: SessionInfo, lines: Iterator[bytes]) -> Iterator[bytes]:

@@ -12,7 +12,7 @@ from typing import Literal
 import anyio
 from pydantic import BaseModel
 
-from dsh_core import Context, home, plugin
+from dsh_core import Context, command_name, home, plugin
 
 from .folder import LOG, TITLE, make, project_name, publish, session_name
 from .follower import follow
@@ -29,6 +29,7 @@ from .seam import (
     check_owner,
     decode,
     encode,
+    no_such_session,
     now,
     up_to,
 )
@@ -70,7 +71,9 @@ class JsonlStore:
             info = SessionInfo(_as_stored(id), _canonical(cwd), now(), now(), parent=parent)
             if not (folder / LOG).exists():
                 if theirs := next(folder.glob("session*.jsonl*"), None):  # a blank log would hide it
-                    raise SessionError(f"Session {id!r} is DSH's. To resume it: dsh sessions import {theirs}")
+                    raise SessionError(
+                        f"Session {id!r} is DSH's. To resume it: {command_name()} sessions import {theirs}"
+                    )
                 publish(folder / LOG, dump(info, ()))
             contents = await _load(folder)
             warnings = check_owner(contents.header or info, info)
@@ -171,7 +174,7 @@ class JsonlStore:
     def _require(self, id: str, cwd: Path | None) -> Path:
         if folder := self._locate(id, cwd):
             return folder
-        raise SessionError(f"There is no session {id!r} in {self._root}. `dsh sessions list --all` shows the ids.")
+        raise no_such_session(id, self._root)
 
     def _make(self, id: str, cwd: Path) -> Path:
         make(folder := self._root / project_name(_canonical(cwd)) / session_name(_as_stored(id)))

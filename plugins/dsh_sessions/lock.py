@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Self
 from weakref import WeakSet
 
+from dsh_core import command_name
+
 from .folder import private
 from .seam import SessionError
 
@@ -60,7 +62,8 @@ class Lock:
             with self._file:
                 holder = self._holder() or "another process"
             raise SessionError(
-                f"Session {id!r} is open in {holder}. Close it there, or work on a copy: `dsh sessions fork`."
+                f"Session {id!r} is open in {holder}. Close it there, "
+                f"or work on a copy: `{command_name()} sessions fork`."
             )
         _files.add(self._file)
 

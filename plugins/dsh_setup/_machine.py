@@ -5,7 +5,7 @@ from pathlib import Path
 
 import anyio
 
-from dsh_core import Generation
+from dsh_core import Generation, command_name
 from dsh_credentials.seam import CredentialError, child_environment
 from dsh_llm.seam import DEFAULT_MODEL, ROUTES, LlmError
 from dsh_sandbox.seam import POLICY, SANDBOX, SandboxError
@@ -24,15 +24,22 @@ async def keys(gen: Generation, cwd: Path) -> list[Diagnosis]:
     try:
         ready = [name for name, route in gen.contributions(ROUTES).items() if await route.configured(gen)]
         if not ready:
-            return [Diagnosis("keys", "broken", "No provider is set up.", "Run `dsh login`, or set a provider's key.")]
+            return [
+                Diagnosis(
+                    "keys",
+                    "broken",
+                    "No provider is set up.",
+                    f"Run `{command_name()} login`, or set a provider's key.",
+                )
+            ]
         found = [Diagnosis("keys", "ok", f"set up for {', '.join(ready)}")]
         choice = await default.choose(gen)
     except (CredentialError, LlmError) as error:
         return [Diagnosis("keys", "broken", str(error))]
     name = f"{choice.provider}/{choice.model}"
     if choice.provider in ready:
-        return [*found, Diagnosis("model", "ok", f"{name} is the default. `dsh models --check` tries it.")]
-    fix = f"Run `dsh login {choice.provider}`, or choose another with --model."
+        return [*found, Diagnosis("model", "ok", f"{name} is the default. `{command_name()} models --check` tries it.")]
+    fix = f"Run `{command_name()} login {choice.provider}`, or choose another with --model."
     return [*found, Diagnosis("model", "broken", f"{name} is the default, and its provider is not set up.", fix)]
 
 

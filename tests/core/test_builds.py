@@ -89,6 +89,8 @@ def test_it_has_its_own_name_version_and_help():
 def test_the_shipped_commands_see_its_store_adapter_and_keys(home):
     assert run("acme", "--ticket", "7", "--session-id", "first", "hello").stdout == "ticket 7\n"
     assert "first" in run("acme", "sessions", "list").stdout
+    missing = run("acme", "sessions", "show", "second", code=1).stderr
+    assert missing.startswith("acme: There is no session") and "`acme sessions list --all`" in missing
     assert "first" in run("dsh", "sessions", "--patch", "acme", "list").stdout
     assert "first" not in run("dsh", "sessions", "list").stdout
     assert "acme/one" in run("acme", "models", "acme").stdout

@@ -16,7 +16,7 @@ from dsh_conversation.seam import CONVERSATIONS, Conversation, Conversations
 from dsh_core import MAIN, Context, optional, plugin
 from dsh_llm.seam import Json
 from dsh_sandbox.seam import POLICY
-from dsh_sessions.seam import SESSIONS, Events
+from dsh_sessions.seam import SESSIONS, Events, no_such_session
 from dsh_wire.seam import RpcError
 
 from ..serving import Connection, session_id
@@ -107,7 +107,7 @@ class Server(Connection):
         id, opening = session_id(params), Opening.model_validate(params)
         with self._ctx.lease() as gen:
             if not await gen[SESSIONS].find(id, opening.cwd):
-                raise RpcError(NOT_FOUND, f"There is no session {id!r}. `dsh sessions list --all` shows the ids.")
+                raise RpcError(NOT_FOUND, str(no_such_session(id)))
         return await self._open(id, opening, replay=replay)
 
     async def _open(self, id: str, opening: Opening, create: bool = False, replay: bool = False) -> Json:

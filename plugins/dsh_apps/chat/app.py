@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from dsh_agent.seam import AGENTS
 from dsh_conversation.seam import CONVERSATIONS
-from dsh_core import MAIN, REPORT, Context, Handover, Report, optional, parse_options, plugin, resumable
+from dsh_core import MAIN, REPORT, Context, Handover, Report, command_name, optional, parse_options, plugin, resumable
 from dsh_sessions.seam import SessionError, for_terminal
 
 from ..launch import add_agent_flags, add_session_flags
@@ -48,7 +48,10 @@ async def chat(ctx: Context, config: Config) -> None:
     async def main(argv: Sequence[str], handover: Handover) -> int:
         args = parse_options(ctx, _parser(), argv)
         if not (os.isatty(0) and os.isatty(1)) or os.environ.get("TERM") == "dumb":
-            print("dsh: the chat needs a terminal with a cursor. Use: dsh --profile headless TASK", file=sys.stderr)
+            print(
+                f"{command_name()}: the chat needs a terminal with a cursor. Use: dsh --profile headless TASK",
+                file=sys.stderr,
+            )
             return 2
         from .terminal import TerminalChat
 
@@ -57,7 +60,7 @@ async def chat(ctx: Context, config: Config) -> None:
         try:
             await terminal.run(args, handover)
         except SessionError as error:
-            print(f"dsh: {for_terminal(str(error))}", file=sys.stderr)
+            print(f"{command_name()}: {for_terminal(str(error))}", file=sys.stderr)
             return 1
         return 0
 

@@ -27,6 +27,8 @@ from prompt_toolkit.styles import Style
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from dsh_core import command_name
+
 from .paint import one_line, paint, plain
 
 FRAME_SECONDS = 0.04
@@ -190,7 +192,7 @@ class Screen:
                 self.redraw()
 
     def _aside(self, text: str) -> None:
-        self.print(plain(text.removeprefix("dsh: "), "yellow"))
+        self.print(plain(text.removeprefix(f"{command_name()}: "), "yellow"))
 
     def _note_key(self, _: object) -> None:
         self._pressed = time.monotonic()

@@ -14,7 +14,7 @@ from prompt_toolkit.history import InMemoryHistory
 
 from dsh_agent.seam import Role
 from dsh_conversation.seam import GO_ON, AgentUpdate, Conversation, Signal, Update
-from dsh_core import Context, Handover, Report, home
+from dsh_core import Context, Handover, Report, command_name, home
 from dsh_llm.seam import DEFAULT_MODEL, LlmError
 from dsh_sessions.seam import Events, LogEvent
 
@@ -70,7 +70,7 @@ class TerminalChat:
         finally:
             self._transcript.end_stream()
             if conversation.id and conversation.transcript() and not self._handing_over:
-                screen.print_rows(["", f"To resume: dsh --session-id {shlex.quote(conversation.id)}"])
+                screen.print_rows(["", f"To resume: {command_name()} --session-id {shlex.quote(conversation.id)}"])
             screen.flush()
         if self._handing_over:
             options = conversation.options

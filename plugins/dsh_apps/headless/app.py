@@ -17,7 +17,7 @@ import anyio
 
 from dsh_agent.seam import AGENTS, TurnSpec
 from dsh_conversation.seam import CONVERSATIONS, GO_ON, Conversation
-from dsh_core import MAIN, Context, optional, parse_options, plugin
+from dsh_core import MAIN, Context, command_name, optional, parse_options, plugin
 from dsh_llm.seam import Text
 from dsh_sessions.seam import SessionError
 
@@ -72,7 +72,9 @@ async def _main(ctx: Context, argv: Sequence[str]) -> int:
 
 async def _run(ctx: Context, conversation: Conversation, args: argparse.Namespace, output: Output) -> int:
     if args.resume == "":
-        raise BadInput("--resume needs an id here. `dsh sessions list` shows them, and --continue takes the newest.")
+        raise BadInput(
+            f"--resume needs an id here. `{command_name()} sessions list` shows them, and --continue takes the newest."
+        )
     spec = _spec(Path(args.output_schema)) if args.output_schema else None
     given, piped = await _task(args.task, output)
     session_id = await session_from(ctx, args)

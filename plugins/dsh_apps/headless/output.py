@@ -8,6 +8,7 @@ from typing import Any, TextIO
 from pydantic_core import to_json
 
 from dsh_conversation.seam import AgentUpdate, Call, Diff, ModelText, Notice, Table, TurnEnd, Update
+from dsh_core import command_name
 from dsh_llm.seam import Message, ReasoningDelta, TextDelta
 from dsh_sessions.seam import Events, LogEvent, for_terminal
 
@@ -47,7 +48,7 @@ class Output:
 
     def note(self, message: str) -> None:
         self._end_line()
-        self._write(self._err, f"dsh: {message}\n")
+        self._write(self._err, f"{command_name()}: {message}\n")
 
     def update(self, update: Update) -> None:
         self._show(update)

@@ -17,7 +17,7 @@ from dsh_conversation.seam import CONVERSATIONS, Conversation, Conversations
 from dsh_core import MAIN, Context, optional, plugin
 from dsh_llm.seam import DEFAULT_MODEL, ROUTES, Json, LlmError
 from dsh_sandbox.seam import POLICY
-from dsh_sessions.seam import SESSIONS, Events, SessionInfo
+from dsh_sessions.seam import SESSIONS, Events, SessionInfo, no_such_session
 from dsh_wire.seam import RpcError
 
 from ..serving import Connection, session_id
@@ -179,7 +179,7 @@ class Server(Connection):
             if id in self._sessions:
                 raise RpcError(RpcError.FAILED, f"Session {id!r} is open already.")
             if not (stored := await self._stored(id)):
-                raise RpcError(RpcError.FAILED, f"There is no session {id!r}. `dsh sessions list --all` shows the ids.")
+                raise RpcError(RpcError.FAILED, str(no_such_session(id)))
             for warning in (await self._adopt(id, stored, Settings()))["warnings"]:
                 logging.getLogger("dsh").warning("%s", warning)
 

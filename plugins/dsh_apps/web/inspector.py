@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, validate_call
 from pydantic_core import from_json
 
-from dsh_core import REPORT, STATE, Context, mask, optional, plugin
+from dsh_core import REPORT, STATE, Context, command_name, mask, optional, plugin
 
 from ._hub import CHAT, HUB, Chat, Command, Frame, Hub, Page, Refused
 from ._inspection import Inspection
@@ -103,7 +103,7 @@ def _parse(message: str | bytes) -> Frame:
 @asynccontextmanager
 async def _announced(hub: Hub, listener: socket, host: str) -> AsyncIterator[None]:
     async with hub.serve(listener, host) as address:
-        print(f"dsh: the inspector is at {address}", file=sys.stderr, flush=True)
+        print(f"{command_name()}: the inspector is at {address}", file=sys.stderr, flush=True)
         yield
 
 

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import aclosing
 
-from dsh_core import MAIN, Context, Handover, parse_options, plugin, resumable
+from dsh_core import MAIN, Context, Handover, command_name, parse_options, plugin, resumable
 
 from ..launch import add_agent_flags, options_from
 from ._hub import CHAT, HUB
@@ -47,7 +47,7 @@ async def _main(ctx: Context, argv: Sequence[str], handover: Handover) -> int:
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
         fix = "Choose another host or port; port 0 takes any that is free."
-        print(f"dsh: cannot listen on {host} port {port}: {cause}. {fix}", file=sys.stderr)
+        print(f"{command_name()}: cannot listen on {host} port {port}: {cause}. {fix}", file=sys.stderr)
         return 1
     async with aclosing(chat), hub.serve(listener, host) as address:
         if not handover.state:

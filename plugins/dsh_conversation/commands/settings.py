@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import get_args
 
 from dsh_agent.seam import in_force
-from dsh_core import Generation
+from dsh_core import Generation, command_name
 from dsh_llm.seam import DEFAULT_MODEL, ROUTES, Effort
 from dsh_sandbox.seam import MODES
 
@@ -22,7 +22,7 @@ async def _model(chat: Chat, gen: Generation, spec: str) -> None:
         if not (found := [name for name in listed if spec.lower() in name.lower()]):
             raise CommandError(
                 f"No provider that is set up lists {f'a model like {spec!r}' if spec else 'a model'}. "
-                "Name one as /model PROVIDER/MODEL, or store a key with `dsh login`."
+                f"Name one as /model PROVIDER/MODEL, or store a key with `{command_name()} login`."
             )
         if (index := 0 if spec and len(found) == 1 else await chat.choose("Use which model?", found)) is None:
             return

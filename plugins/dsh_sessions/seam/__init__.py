@@ -12,6 +12,8 @@ from .codec import decode as decode
 from .codec import encode as encode
 from .codec import event_of as event_of
 from .codec import for_terminal as for_terminal
+from .log import no_such_session as no_such_session
+from .log import no_such_turn as no_such_turn
 from .open_log import OpenLog as OpenLog
 from .open_log import check_owner as check_owner
 from .open_log import joined as joined

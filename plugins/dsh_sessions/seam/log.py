@@ -7,12 +7,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from dsh_core import Service
+from dsh_core import Service, command_name
 from dsh_llm.seam import Json, Message
 
 
 class SessionError(Exception):
     """A session is missing, locked, or cannot be written. The text says what to do."""
+
+
+def no_such_session(id: str, store: object = None) -> SessionError:
+    where = f" in {store}" if store else ""
+    return SessionError(f"There is no session {id!r}{where}. `{command_name()} sessions list --all` shows the ids.")
+
+
+def no_such_turn(id: str, turn: int) -> SessionError:
+    return SessionError(
+        f"Session {id!r} has no finished turn {turn}. `{command_name()} sessions show` numbers its turns."
+    )
 
 
 @dataclass(frozen=True, slots=True)

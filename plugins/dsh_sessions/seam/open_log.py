@@ -15,7 +15,7 @@ from dsh_llm.seam import Json, Message, Reasoning, Text
 from .codec import encode, event_of
 from .events import Events
 from .history import History
-from .log import LogEvent, SessionError, SessionInfo
+from .log import LogEvent, SessionError, SessionInfo, no_such_turn
 from .sharing import Draft
 
 
@@ -117,10 +117,6 @@ class OpenLog(ABC):
 def joined(pieces: Iterable[Draft]) -> list[Draft]:
     """One piece for each run of the same kind."""
     return [Draft(kind, "".join(piece.text for piece in run)) for kind, run in groupby(pieces, attrgetter("kind"))]
-
-
-def no_such_turn(id: str, turn: int) -> SessionError:
-    return SessionError(f"Session {id!r} has no finished turn {turn}. `dsh sessions show` numbers its turns.")
 
 
 def up_to(events: Sequence[LogEvent], id: str, turn: int | None) -> Sequence[LogEvent]:

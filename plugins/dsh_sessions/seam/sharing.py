@@ -12,7 +12,7 @@ import anyio
 
 from .events import Events
 from .history import History
-from .log import LogEvent, Session, SessionError, SessionInfo, Store
+from .log import LogEvent, Session, SessionError, SessionInfo, Store, no_such_session
 
 _POLL = 0.5
 """Seconds between the reads of a store that cannot be followed."""
@@ -146,4 +146,4 @@ class Sessions:
         """What `find` gives, or a `SessionError` that says how to find the ids."""
         if info := await self._store.find(id, cwd):
             return info
-        raise SessionError(f"There is no session {id!r}. `dsh sessions list --all` shows the ids.")
+        raise no_such_session(id)
