@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tomllib
-from importlib.util import find_spec
 
 import pytest
 
@@ -41,7 +40,6 @@ def test_they_run_as_their_readmes_say(made):
     )
 
 
-@pytest.mark.skipif(not find_spec("mypy"), reason="mypy is in the extra `lint`")
 def test_they_are_typed(made):
     sources = [str(made[0] / f"my-{kind}/src/my_{kind}") for kind in KINDS]
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", *sources]
