@@ -1,6 +1,7 @@
 """Comparing lines, at a cost that grows with their number and no faster."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -75,20 +76,28 @@ def _next_shared(old: list[str], new: list[str], i: int, j: int) -> tuple[int, i
 def unified(path: str, old: str | None, new: str) -> str:
     """A unified diff for display, cut where it grows too long. *old* is `None` for a new file."""
     before, after = (lines_of(text.replace("\r\n", "\n")) for text in (old or "", new))
-    found = list(changes(before, after))
-    lines = _hunks(before, after, islice(found, _MAX_LINES))  # each takes a line at least
+    found = list(islice(changes(before, after), _MAX_LINES))  # each takes a line at least
+    lines = _hunks(before, after, found)
     shown = list(map(_shown, islice(lines, _MAX_LINES - 2)))
     if not shown:
         return ""
     head = f"--- {'/dev/null' if old is None else f'a/{path}'}\n+++ b/{path}\n"
     if next(lines, None):
-        added = sum(change.new_end - change.new_start for change in found)
-        removed = sum(change.end - change.start for change in found)
+        added, removed = _totals(before, after, found)
         shown.append(f"\\ More lines follow. In all: +{added} -{removed}\n")
     return head + "".join(shown)
 
 
-def _hunks(old: list[str], new: list[str], found: Iterator[Change]) -> Iterator[str]:
+def _totals(old: list[str], new: list[str], found: list[Change]) -> tuple[int, int]:
+    """The lines added and removed. Past those *found* they are only counted, so a line that moved is not."""
+    old_rest, new_rest = old[found[-1].end :], new[found[-1].new_end :]
+    kept = (Counter(old_rest) & Counter(new_rest)).total()
+    added = sum(change.new_end - change.new_start for change in found) + len(new_rest) - kept
+    removed = sum(change.end - change.start for change in found) + len(old_rest) - kept
+    return added, removed
+
+
+def _hunks(old: list[str], new: list[str], found: list[Change]) -> Iterator[str]:
     groups: list[list[Change]] = []
     for change in found:
         if groups and change.start - groups[-1][-1].end <= 2 * _CONTEXT:

@@ -104,6 +104,12 @@ async def test_an_edit_must_be_unambiguous(bench, file):
     assert file.read_text() == "z\nyyy\nz\n"
 
 
+async def test_a_diff_that_is_cut_still_counts_every_line(bench, file):
+    file.write_text("".join(f"same\n{number} old\n" for number in range(5000)))
+    result = await bench("edit", file_path="f", old_string="old", new_string="new\nmore", replace_all=True)
+    assert result.meta["diff"].endswith("In all: +10000 -5000\n")
+
+
 async def test_write_makes_folders_and_reports_a_diff(bench):
     result = await bench("write", file_path="a/b/c", content="x\n")
     assert result.meta == {"path": "a/b/c", "diff": "--- /dev/null\n+++ b/a/b/c\n@@ -0,0 +1 @@\n+x\n"}
