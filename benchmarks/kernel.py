@@ -13,12 +13,13 @@ from time import monotonic
 from common import PEERS, WORKERS, Figure, node, python
 
 METHOD = """
-Each figure is the median of five fresh processes, or one where that takes over five seconds. A peer's mount is
-stopped after 60 s. Every plugin provides a service, adds a listener and registers an effect; in a chain it also injects
-the one before. Replacing includes disposing of the old instance. The look-up for the peers is an injected service
-read from a plugin's context. pluggy's waterfall is ten hook wrappers around one implementation. Both watchers run
-on their default settings, which for cordis include a 100 ms debounce. The FastAPI rows are CPU time, for apps that
-are called directly and in turn, with no server; each is the median of 500 batches of 20 requests.
+Each figure is the median of five fresh processes, or one where that takes over five seconds. A peer's mount is stopped
+after 60 s. Every plugin provides a service, adds a listener and registers an effect; in a chain it also injects the one
+before. From YAML, dsh also parses the file and imports the plugins, while cordis still mounts from code. Replacing
+includes disposing of the old instance. The look-up for the peers is an injected service read from a plugin's context.
+pluggy's waterfall is ten hook wrappers around one implementation. Both watchers run on their default settings, which
+for cordis include a 100 ms debounce. The FastAPI rows are CPU time, for apps that are called directly and in turn, with
+no server; each is the median of 500 batches of 20 requests.
 """
 SVCS = "svcs==26.2.0"
 LIMIT = 60
@@ -63,6 +64,7 @@ def fastapi_figures() -> Iterator[Figure]:
 
 
 def figures() -> Iterator[Figure]:
+    yield beside("Mount 1,000 plugins from YAML", "ms", "mount_yaml", 1000, "cordis", None, "mount")
     for work, unit, job, count, target in [
         ("Mount 1,000 plugins", "ms", "mount", 1000, 0.1),
         ("Replace one leaf among 10,000", "ms", "replace", 10_000, 0.1),

@@ -1,5 +1,6 @@
 """One kernel job on dsh, or on pluggy, in a process of its own. Prints seconds."""
 
+import inspect
 import sys
 from pathlib import Path
 from statistics import median
@@ -30,6 +31,16 @@ async def mount(tree, count, chain=False):
     seconds = perf_counter() - began
     assert tree.lease()[f"s{count - 1}"] == count - 1
     return seconds
+
+
+async def mount_yaml(_, count):
+    source = f"from dsh_core import plugin\n\n{inspect.getsource(numbered)}\n"
+    Path("many.py").write_text(source + "".join(f"p{i} = numbered({i}, False)\n" for i in range(count)))
+    Path("app.yml").write_text("".join(f"- id: p{i}\n  name: ./many.py:p{i}\n" for i in range(count)))
+    began = perf_counter()
+    async with Tree.open("app.yml") as tree:
+        assert tree.lease()[f"s{count - 1}"] == count - 1
+        return perf_counter() - began
 
 
 async def chain(tree, count):
