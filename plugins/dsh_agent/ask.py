@@ -73,8 +73,9 @@ async def ask(gen: Generation, turn: Turn, output: Output | None) -> Reply:
     first_tools = record.first_tools(session)
     blanks = 0
     for attempt in count(1):
-        call = gen[LLM].prepare(gen, replace(request, messages=images.messages(session), tool_history=first_tools))
-        record.log_model(turn, call.model)
+        history = images.messages(session)
+        call = gen[LLM].prepare(gen, replace(request, messages=history, tool_history=first_tools))
+        record.log_model(turn, call.model, history)
         await flush(session)
         try:
             await _stream(call, turn)
@@ -94,7 +95,7 @@ async def ask(gen: Generation, turn: Turn, output: Output | None) -> Reply:
         with anyio.move_on_after(delay):
             await turn.cancel.wait()
     if reply.error and reply.error.code == "CONTEXT_WINDOW_EXCEEDED":  # it may have taught the route the real window
-        record.log_model(turn, gen[LLM].prepare(gen, request).model)
+        record.log_model(turn, gen[LLM].prepare(gen, request).model, history)
     message = record.log_reply(turn, reply, whole=reply.finish in ("stop", "tool-calls"))
     return Reply(message, reply.finish, reply.usage, reply.error)
 

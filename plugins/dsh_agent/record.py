@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from dsh_llm.seam import (
     Block,
+    Image,
     Json,
     Message,
     ModelInfo,
@@ -79,8 +80,10 @@ def first_tools(session: Session) -> tuple[ToolSpec, ...]:
     return ()
 
 
-def log_model(turn: Turn, model: ModelInfo) -> None:
+def log_model(turn: Turn, model: ModelInfo, messages: Sequence[Message]) -> None:
     data = {"provider": model.provider, "model": model.id, "contextWindow": model.context_window}
+    if not model.vision and (images := [b for message in messages for b in message.content if type(b) is Image]):
+        data["imagesLeftOut"] = len(images)
     last = turn.agent.session.last(Events.REQUEST_CONTEXT)
     if not last or last.data != data:
         turn.agent.session.append(Events.REQUEST_CONTEXT, data)

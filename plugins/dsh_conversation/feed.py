@@ -10,11 +10,11 @@ from itertools import takewhile
 from typing import TypeVar
 
 from dsh_agent.seam import AGENT_STATE, Agent, AgentEvent, AgentState, Progress
-from dsh_core import Context, command_name
-from dsh_llm.seam import ROUTES, Block, BlockStart, Image, LlmError, ReasoningDelta, TextDelta, Usage
-from dsh_sessions.seam import Events, Fold, History, LogEvent, Session, unrewound
+from dsh_core import Context
+from dsh_llm.seam import BlockStart, ReasoningDelta, TextDelta, Usage
+from dsh_sessions.seam import Events, Fold, LogEvent, Session, unrewound
 
-from .seam import RENDERERS, AddedContext, AgentUpdate, Call, Item, Notice, Signal, State, Update, UserMessage
+from .seam import RENDERERS, AddedContext, AgentUpdate, Call, Item, Signal, State, Update, UserMessage
 from .transcript import Transcript
 
 T = TypeVar("T")
@@ -48,10 +48,6 @@ class Feed:
         self._subagents: dict[str, Transcript] = {}
         self._steering: list[str] = []
         """The ids of the messages that were in the log, waiting for a step, when it was loaded."""
-        self._images_unchecked = False
-        """Whether the next request may have an image that its model has not been sent before."""
-        self._told_of_images = False
-        """Whether the user has heard, in this turn, that images were left out."""
         self._listeners: tuple[Callable[[Update], None], ...] = ()
 
     def subscribe(self, listener: Callable[[Update], None]) -> Callable[[], None]:
@@ -120,8 +116,6 @@ class Feed:
 
     def take(self, event: AgentEvent) -> None:
         state = self.state
-        if self._images_unchecked and _is_answer(event):
-            self._check_images()
         if isinstance(event, TextDelta):
             state.draft.setdefault("text", []).append(event.text)
         elif isinstance(event, ReasoningDelta):
@@ -159,33 +153,13 @@ class Feed:
 
     def _emit_items(self, event: LogEvent) -> None:
         line = self.echoed.pop(event.data.get("id", ""), None) if event.type == Events.USER_MESSAGE else None
-        if event.type == Events.REQUEST_CONTEXT:
-            self._images_unchecked = True
-        elif event.type == Events.TURN_END:
-            self._told_of_images = False
         for item in self._transcript.add(event):
-            if isinstance(item, UserMessage | Call) and _has_image(item.content):
-                self._images_unchecked = True
             if line is None or not isinstance(item, UserMessage):
                 self.emit(item)
             elif item.text.split() != line.split():
                 self.emit(AddedContext(line.split()[0], item.text))
         if event.type == Events.REWIND:
             self.emit(Signal("rewound"))
-
-    def _check_images(self) -> None:
-        """Say so if the request left them out. Only once it is answered is its model certain, and known in full."""
-        self._images_unchecked = False
-        provider, _, model = self.state.model.partition("/")
-        with self._ctx.lease() as gen, suppress(LlmError):
-            route = gen.contributions(ROUTES).get(provider)
-            if self._told_of_images or not route or route.model(model).vision:
-                return
-            history = self._session.history if self._session else History(self.events).entries
-            if any(_has_image(message.content) for _, message in history):
-                self._told_of_images = True
-                left_out = f"{self.state.model} is not known to see images, so they were left out."
-                self.emit(Notice(f"{left_out} `{command_name()} models --vision` lists models that do.", "warning"))
 
     def _note(self, event: LogEvent) -> None:
         state, data = self.state, event.data
@@ -252,13 +226,3 @@ class Feed:
             except Exception as error:
                 logging.getLogger("dsh").warning("The renderer of %r failed: %r", call.name, error)
                 return call
-
-
-def _is_answer(event: AgentEvent) -> bool:
-    if isinstance(event, LogEvent):
-        return event.type == Events.ASSISTANT_MESSAGE
-    return isinstance(event, BlockStart | TextDelta | ReasoningDelta)
-
-
-def _has_image(content: Sequence[Block]) -> bool:
-    return any(isinstance(block, Image) for block in content)

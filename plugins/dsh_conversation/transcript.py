@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from dsh_core import command_name
 from dsh_llm.seam import File, Image, Json, Message, Reasoning, Text, ToolCall, Usage
 from dsh_sessions.seam import Events, History, LogEvent
 
@@ -68,6 +69,9 @@ class Transcript:
                 notice = Message.from_json(data["message"])
                 self._noticed.add(notice.id)
                 yield Notice(notice.text, "output" if notice.kind == SHELL else "info")
+            case Events.REQUEST_CONTEXT if data.get("imagesLeftOut"):
+                left_out = f"{data['provider']}/{data['model']} is not known to see images, so they were left out."
+                yield Notice(f"{left_out} `{command_name()} models --vision` lists models that do.", "warning")
             case Events.LLM_RETRY:
                 if data.get("abandoned"):
                     yield Notice("That answer broke off, and is abandoned.", "abandoned")

@@ -258,11 +258,14 @@ def test_sessions_share_one_process_and_an_evicted_one_resumes(pi, model, home):
     rpc.run("Two.")
     assert [request.texts("assistant") for request in model.requests[1::2]] == [[], ["Noted.", "From the terminal."]]
     assert any(PIXEL.encode() in log.read_bytes() for log in home.glob("sessions/*/*/events.jsonl"))
-    assert (len(pi.starts), rpc.notices) == (1, [])
+    assert len(pi.starts) == 1
+    (about_the_image,) = rpc.notices
+    assert "is not known to see images" in about_the_image
 
     rpc.ask("clone")
     rpc.run("Three.")
-    assert (model.requests[-1].texts("assistant"), rpc.notices) == (["Noted.", "From the terminal.", "Back."], [])
+    assert model.requests[-1].texts("assistant") == ["Noted.", "From the terminal.", "Back."]
+    assert rpc.notices == [about_the_image]
 
 
 FAKE = """#!/bin/sh

@@ -97,6 +97,7 @@ class RequestContext(TypedDict):
     provider: str
     model: str
     contextWindow: int
+    imagesLeftOut: NotRequired[int]
 
 
 class LlmRetry(OfStep):
