@@ -74,7 +74,7 @@ def search_path() -> list[str]:
 def notice_installs() -> None:
     """Follow the packages installed and removed since the last call. The first call only takes stock."""
     global _path_files
-    before, _path_files = _path_files, dict(_read_path_files())
+    before, _path_files = _path_files, dict(read_path_files())
     if before is None:
         return
     # An editable install is a .pth file, and Python reads those only as it starts.
@@ -87,7 +87,7 @@ def notice_installs() -> None:
     _scan.cache_clear()
 
 
-def _read_path_files() -> Iterator[tuple[tuple[str, str], list[str]]]:
+def read_path_files() -> Iterator[tuple[tuple[str, str], list[str]]]:
     for folder in site_folders():
         for name in sorted(name for name in os.listdir(folder) if name.endswith(".pth")):
             with suppress(OSError), open(os.path.join(folder, name), "rb") as file:

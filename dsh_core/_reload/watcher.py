@@ -227,8 +227,10 @@ def _around(files: Iterable[str]) -> tuple[set[str], set[str]]:
 
 
 def _entries() -> object:
+    """What decides where a row's name leads. A wheel that replaces an editable install changes only the path files."""
     entry_points.notice_installs()
-    return entry_points.installed(entry_points.PLUGINS), entry_points.installed(entry_points.COMPOSITIONS)
+    offered = [entry_points.installed(group) for group in (entry_points.PLUGINS, entry_points.COMPOSITIONS)]
+    return offered, dict(entry_points.read_path_files())
 
 
 def _state(path: Path) -> State:

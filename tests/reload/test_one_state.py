@@ -111,7 +111,7 @@ async def main():
     async with Tree.open([{"id": "kit", "name": "kit"}], watch=True, report=send.send_nowait) as tree:
         await reports.receive()
         for wheel in sys.argv[1:]:
-            await anyio.run_process(["pip", "install", "--no-index", "--no-deps", "--upgrade", wheel])
+            await anyio.run_process(["pip", "install", "--no-index", "--no-deps", "--force-reinstall", wheel])
             with anyio.fail_after(60):
                 report = await reports.receive()
             with tree.lease() as gen:
@@ -134,3 +134,13 @@ def test_pip_upgrades_a_plugin_in_the_process_and_its_library_only_in_a_new_one(
     shell(f"pip install --no-index --no-deps {kit(1)} {library(1)}", tmp_path, env)
     said = shell(f"python host.py {kit(2)} {library(2)}", tmp_path, env)
     assert said.splitlines() == ["reload 2 2 2 1", "refused 2 2 2 1 kit_lib.py"]
+
+
+def test_a_wheel_that_replaces_an_editable_install_of_the_same_version_is_taken(tmp_path):
+    offers = "[dsh.plugins]\nkit = kit:main\n"
+    write(tmp_path, {"host.py": dedent(HOST), "src/kit.py": provider("kit", "['editable']")})
+    env = environment(tmp_path / "venv")
+    editable = wheel(tmp_path, "kit", 1, {"kit.pth": f"{tmp_path}/src\n"}, offers)
+    shell(f"pip install --no-index --no-deps {editable}", tmp_path, env)
+    built = wheel(tmp_path, "kit", 1, {"kit.py": provider("kit", "['built']")}, offers)
+    assert shell(f"python host.py {built}", tmp_path, env) == "reload 2 built\n"
