@@ -49,5 +49,5 @@ def _pin(name: str, distribution: Distribution) -> str:
         folder = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
         return f"{name} @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}{folder}"
     if origin:
-        say(f"warning: {name} was installed from a folder or a file. Whoever installs this needs it published.")
+        say(f"warning: {name} was installed from a folder or a file. Publish it, or hand its wheel over too.")
     return f"{name}=={distribution.version}"

@@ -15,8 +15,9 @@ from .service import find_route
 
 _HOW = """\
 No model is set, and no provider's key was found. Do one of these:
-  set a key, such as DEEPSEEK_API_KEY, ANTHROPIC_API_KEY or OPENAI_API_KEY, or store one with `dsh login`;
-  name a model with --model PROVIDER/MODEL (`dsh models` lists them), such as a local one: --model ollama/MODEL."""
+  set a key, such as DEEPSEEK_API_KEY, ANTHROPIC_API_KEY or OPENAI_API_KEY, or store one with `{command} login`;
+  name a model with --model PROVIDER/MODEL (`{command} models` lists them), such as a local one: --model ollama/MODEL.\
+"""
 
 
 class Config(BaseModel):
@@ -91,4 +92,4 @@ class Chooser:
             raise LlmError("INVALID_CREDENTIAL", str(error)) from error
         if model:
             raise LlmError("NO_MODEL", f"No provider that is set up lists {model!r}. Write it as PROVIDER/MODEL.")
-        raise LlmError("NO_MODEL", _HOW)
+        raise LlmError("NO_MODEL", _HOW.format(command=command_name()))
