@@ -190,6 +190,18 @@ def test_a_stored_session_shows_the_rights_that_its_log_and_its_role_leave(page,
     expect(page.get_by_role("option", name="Full access")).to_be_disabled()
 
 
+def test_a_pick_is_not_undone_by_a_frame_that_crossed_it(page, box):
+    expect(page.get_by_label("Sandbox")).to_have_value("workspace-write")
+    script = """async (select) => {
+        const { publish } = await import(new URL("link.js", document.querySelector("script[src]").src));
+        select.value = "read-only";
+        select.dispatchEvent(new Event("change"));
+        publish({ chosen: { session: "", choices: { plan: true } } });
+        return JSON.parse(sessionStorage.getItem("draft ")).choices;
+    }"""
+    assert page.get_by_label("Sandbox").evaluate(script) == {"plan": True, "sandbox": "read-only"}
+
+
 def test_options_stay_with_the_draft_and_a_draft_with_its_session(page, box, log, model, work):
     model.will(call("write", file_path="planned.txt", content=""), "I may only plan.")
     page.get_by_label("Plan first").check()

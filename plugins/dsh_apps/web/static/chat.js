@@ -36,9 +36,6 @@ on("signals", ({ signals }) => {
   }
 });
 
-// What has been chosen since the last step, here or by a command such as /plan, is not in the session's log yet.
-on("chosen", ({ chosen }) => saveDraft({ choices: chosen.choices }, chosen.session));
-
 async function loadChoices() {
   if (!state.chat || !state.connected || state.off) return;
   const { result } = await ask("choices");

@@ -1,7 +1,7 @@
 // The box in which a message is written, its images and options, and the status line below it.
 
 import { $, count, h, show, toast } from "./dom.js";
-import { draft, saveDraft } from "./drafts.js";
+import { draft, draftOf, saveDraft } from "./drafts.js";
 import { priced } from "./format.js";
 import { iconButton } from "./icons.js";
 import { ask, href, on, state } from "./link.js";
@@ -136,10 +136,22 @@ $("chat").ondrop = (event) => {
 
 // Options. What the user picks stays with the draft until a message has taken it to the session's log.
 
-function choose(choice) {
+const onTheirWay = new Map(); // each choice that the server has not yet taken, with the draft that it is for
+
+async function choose(choice) {
   saveDraft({ choices: { ...draft.choices, ...choice } });
-  if (state.connected) ask("choose", choice);
+  if (!state.connected) return;
+  onTheirWay.set(choice, draft);
+  await ask("choose", choice);
+  onTheirWay.delete(choice);
 }
+
+// The server's list adds what a command such as /plan has chosen, and may be older than the latest pick here.
+on("chosen", ({ chosen: { session, choices } }) => {
+  const newer = [...onTheirWay].filter(([, owner]) => owner === draftOf(session)).map(([choice]) => choice);
+  saveDraft({ choices: Object.assign({}, choices, ...newer) }, session);
+});
+
 $("model").onchange = () => choose({ model: $("model").value });
 $("sandbox").onchange = () => choose({ sandbox: $("sandbox").value });
 $("plan").onchange = () => choose({ plan: $("plan").checked });
