@@ -30,6 +30,8 @@ async def test_the_persistent_shell_keeps_its_state_across_calls_and_reloads(she
     await shell.update("tool-bash-persistent", config={"timeoutMs": 200_000})
     assert await shell.ok("bash", command='printf "$PWD $x"; false') == f"{shell.cwd}/sub é!\t\n[exit code: 1]"
     assert await shell.ok("bash", command=f"wc -c <<'E'\n{'z' * 20_000}\nE") == "20001"
+    await shell.ok("bash", command="stty echo")
+    assert "-echo" in (await shell.ok("bash", command="stty -a </dev/tty")).split()
     assert (await shell.ok("bash", command="echo 'open")).endswith("[exit code: 2]")
     assert "[exit code: 7]\n[the shell has ended" in await shell.ok("bash", command="exit 7")
     assert await shell.ok("bash", command="pwd") == str(shell.cwd)

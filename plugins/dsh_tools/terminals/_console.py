@@ -70,12 +70,14 @@ class Console:
         call.caller.resources.push_async_callback(self.close)
 
     @classmethod
-    async def open(cls, call: Invocation, cwd: str, prompt: str) -> Console:
+    async def open(cls, call: Invocation, cwd: str, prompt: str, *, echo: bool = True) -> Console:
         terminals, policy, mark = call.gen.get(TERMINALS), call.policy(), os.urandom(8).hex()
         if terminals is None:
             raise ToolError("No row opens terminals, so nothing ran. Enable the row 'sandbox'.")
         # Set from inside, because bash drops an inherited PS1 on its way through a shell that is not interactive.
         prompts = f"PS0='\\e]{mark};run\\a' PS1='{prompt}\\e]{mark};$?\\a' PS2='{prompt and '> '}'"
+        if not echo:  # at each prompt, since a command may turn it on again
+            prompts += "; command -p stty -echo 2>/dev/null"
         env = child_environment(call.gen) | _PLAIN | {"DSH_SESSION_ID": call.caller.session.info.id}
         argv = ["env", f"PROMPT_COMMAND={prompts}; export -n PROMPT_COMMAND", *_BASH]
         console = cls(call, await terminals.open(argv, policy, call.path(cwd), env), policy, mark, env)

@@ -68,7 +68,8 @@ async def _console_for(call: Invocation, shell: _Shell) -> tuple[Console, list[s
             return old, []
         notes.append(f"this is a new shell, since {'the last had ended' if old.closed else 'the sandbox has changed'}")
         await old.close()
-    shell.console, shell.rights = await Console.open(call, "", prompt=""), rights
+    # The kernel may echo the end of a long command only after that has begun to print.
+    shell.console, shell.rights = await Console.open(call, "", prompt="", echo=False), rights
     return shell.console, notes
 
 
