@@ -34,7 +34,7 @@ class Rpc:
 
     def ask(self, type, **more):
         self.write(type=type, id=(id := f"r{next(self._ids)}"), **more)
-        return self.until(lambda message: message.get("id") == id)
+        return self.until(lambda message: message["type"] == "response" and message.get("id") == id)
 
     def prompt(self, text, **more):
         self.write(type="prompt", message=text, **more)
@@ -86,9 +86,9 @@ class Pi:
     def print(self, text, *args, extension=EXTENSION, **env):
         return self.command(*self._argv(*extension, *args), "-p", text, env=env)
 
-    def rpc(self, *args, **env):
+    def rpc(self, *args, extension=EXTENSION, **env):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        argv = self._argv(*EXTENSION, *args, "--mode", "rpc")
+        argv = self._argv(*extension, *args, "--mode", "rpc")
         process = subprocess.Popen(argv, cwd=self.project, env=self.env | env, **pipes)
         self._stack.callback(self._stop, process)
         return Rpc(process)
