@@ -5,6 +5,7 @@ import type { Api, Model, SimpleStreamOptions } from "@earendil-works/pi-ai";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import type { Json } from "./child.ts";
 import { oneshot } from "./oneshot.ts";
+import { promptIn, withPrompt } from "./prompt.ts";
 import { asText, forPi, Reply, type Turn } from "./reply.ts";
 import { Server } from "./server.ts";
 import { readSettings, type Settings } from "./settings.ts";
@@ -27,7 +28,7 @@ async function stopServer(): Promise<void> {
 export default async function (pi: ExtensionAPI) {
   let ctx: ExtensionContext | undefined;
   /** When each message was written that the user has sent since the last answer. */
-  const unanswered = new Set<number>();
+  let unanswered: number[] = [];
   const ours = (current: ExtensionContext) => current.model?.provider === "dsh";
 
   try {
@@ -73,7 +74,7 @@ export default async function (pi: ExtensionAPI) {
       throw new Error("dsh takes only the turns of the current conversation. Use another model for this.");
     }
     const settings = readSettings();
-    const payload = { content: prompt(messages, unanswered, commandsSinceAnswer(ctx)) };
+    const payload = { content: promptIn(messages) };
     const { content } = ((await options.onPayload?.(payload, model)) ?? payload) as typeof payload;
     const ui = ctx.hasUI ? ctx.ui : undefined;
     const turn: Turn = {
@@ -126,8 +127,11 @@ export default async function (pi: ExtensionAPI) {
     await stopServer();
   });
   pi.on("message_end", ({ message }) => {
-    if (message.role === "user") unanswered.add(message.timestamp);
-    else if (message.role === "assistant") unanswered.clear();
+    if (message.role === "user") unanswered.push(message.timestamp);
+    else if (message.role === "assistant") unanswered = [];
+  });
+  pi.on("context", ({ messages }, current) => {
+    if (ours(current)) return { messages: withPrompt(messages, unanswered) as any };
   });
 
   // dsh keeps and compacts the history. Pi would also send the prompt again after compacting.
@@ -154,24 +158,4 @@ function lastPlace(messages: Json[]): [string, number] {
   const answer = messages.findLast((message) => message.provider === "dsh" && message.responseId);
   const [, id = "", turn = 0] = answer?.responseId.match(/^(.*)#(\d+)$/) ?? [];
   return [id, Number(turn)];
-}
-
-/** When each `!command` was run that the model has not been told of. */
-function commandsSinceAnswer({ sessionManager }: ExtensionContext): Set<number> {
-  const branch: Json[] = sessionManager.getBranch().flatMap((entry: Json) => entry.message ?? []);
-  const since = branch.slice(branch.findLastIndex((message) => message.role === "assistant") + 1);
-  return new Set(since.filter((message) => message.role === "bashExecution").map((message) => message.timestamp));
-}
-
-/**
- * The user's newest message, or several if Pi had queued them, then the output of their `!commands`.
- * What extensions add has the role `user` too.
- */
-function prompt(messages: Json[], unanswered: Set<number>, commands: Set<number>): Json[] {
-  const all = messages.filter((message) => message.role === "user");
-  const fresh = all.filter((message) => unanswered.has(message.timestamp));
-  const ran = all.filter((message) => commands.has(message.timestamp) && !fresh.includes(message));
-  return [...(fresh.length ? fresh : all.slice(-1)), ...ran].flatMap(({ content }) =>
-    typeof content === "string" ? [{ type: "text", text: content }] : content,
-  );
 }

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.model_server import Drop, Gate, ModelServer, Say, call
-from tests.support.pi import pi
+from tests.support.pi import EXTENSION, pi
 
 __all__ = ["pi"]
 
@@ -64,3 +64,37 @@ def test_steering_commands_approvals_and_clones_reach_dsh(pi, model):
     rpc.ask("clone")
     rpc.run("And?")
     assert model.requests[-1].texts("assistant") == ["One", "Steered.", "Done."] and rpc.notices == []
+
+
+STOPPED_CLOCK = """
+export default function (pi) {
+  const now = Date.now();
+  Date.now = () => now;
+  pi.on("before_agent_start", () => ({ message: { customType: "aside", content: "An aside.", display: false } }));
+  pi.on("context", ({ messages }) => {
+    const censored = JSON.parse(JSON.stringify(messages).replaceAll("quince", "fruit"));
+    return { messages: [...censored, { role: "user", content: "A reminder.", timestamp: now }] };
+  });
+  pi.registerCommand("nudge", { handler: async () => {
+    pi.sendMessage({ customType: "nudge", content: "Go on.", display: true }, { triggerTurn: true });
+  }});
+}
+"""
+
+
+@pytest.mark.parametrize("neighbour_first", [True, False])
+def test_messages_of_one_millisecond_are_told_apart(pi, model, tmp_path, neighbour_first):
+    (neighbour := tmp_path / "neighbour.ts").write_text(STOPPED_CLOCK)
+    flags = ("-e", str(neighbour))
+    rpc = pi.rpc(extension=(*flags, *EXTENSION) if neighbour_first else (*EXTENSION, *flags))
+    model.will(Say("First.", gate := Gate()), "Second.", "Third.")
+    rpc.ask("bash", command="echo qui''nce")
+    rpc.ask("bash", command="echo private", excludeFromContext=True)
+    rpc.prompt("One.")
+    rpc.delta("First.")
+    rpc.ask("follow_up", message="Two.")
+    gate.open()
+    rpc.settled()
+    rpc.run("/nudge")
+    ran = "Ran `echo qui''nce`\n```\nfruit\n\n```"
+    assert model.requests[-1].texts() == [f"One.\n\n{ran}", "Two.", "Go on.\n\nAn aside."]
