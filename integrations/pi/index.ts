@@ -104,9 +104,9 @@ export default async function (pi: ExtensionAPI) {
   }
 
   // Pi would hold a steering message until the answer ends, and dsh's whole turn is one answer.
-  pi.on("input", ({ text, images = [], streamingBehavior }, current) => {
+  pi.on("input", async ({ text, images = [], streamingBehavior }, current) => {
     if (streamingBehavior !== "steer" || !ours(current)) return;
-    if (kept.server?.steer(sessionId(current), [{ type: "text", text }, ...images])) return { action: "handled" };
+    if (await kept.server?.steer(sessionId(current), [{ type: "text", text }, ...images])) return { action: "handled" };
   });
   pi.registerCommand("dsh", {
     description: "Run a command of dsh whose name Pi has taken, as in /dsh compact",

@@ -70,13 +70,13 @@ export class Server {
     }
   }
 
-  /** Gives the running turn a message. False if there is none to take it. */
-  steer(sessionId: string, contentBlocks: Json[]): boolean {
+  /** Gives the running turn a message, and waits until dsh has it. False if there is no turn to take it. */
+  async steer(sessionId: string, contentBlocks: Json[]): Promise<boolean> {
     const turn = this.turns.get(sessionId);
     if (!turn?.reply.started || turn.signal.aborted) return false;
     this.steers++;
     turn.reply.note("you", contentBlocks.map((block) => block.text ?? `(${block.type})`).join("\n"));
-    this.request("session/steer", { sessionId, contentBlocks }).catch((error) => turn.warn(error.message));
+    await this.request("session/steer", { sessionId, contentBlocks }).catch((error) => turn.warn(error.message));
     return true;
   }
 

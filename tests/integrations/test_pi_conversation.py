@@ -44,7 +44,6 @@ def test_steering_commands_approvals_and_clones_reach_dsh(pi, model):
     rpc.prompt("Go.")
     rpc.delta("One")
     rpc.ask("prompt", message="Use tabs.", streamingBehavior="steer")
-    rpc.ask("get_state")
     gate.open()
     rpc.settled()
     assert len(model.requests) == 2 and model.requests[1].texts()[-1] == "Use tabs."
