@@ -111,6 +111,9 @@ nav:
       - reference/rows.md
       - reference/plugins.md
       - reference/commands.md
+      - reference/providers.md
+      - reference/sandbox.md
+      - reference/sdk.md
       - log-format.md
       - reference/api.md
   - Work on dsh:

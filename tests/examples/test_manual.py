@@ -52,6 +52,14 @@ def test_the_readmes_program_gets_a_typed_answer(tmp_path):
         assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "5\n"
 
 
+def test_the_sdk_pages_client_prints_the_answer_and_ends(tmp_path):
+    (client,) = re.findall(r'```python title="client.py"\n(.*?)```', (ROOT / "docs/sdk.md").read_text(), re.S)
+
+    with ModelServer(lambda request: "Hello.") as model:
+        client = client.replace('"dsh"', f'{str(DSH)!r}, "--patch", {str(model.patch(tmp_path))!r}')
+        assert subprocess.check_output([sys.executable, "-c", client], cwd=tmp_path, text=True) == "Hello."
+
+
 def test_the_readme_leads_to_every_page():
     linked = set(re.findall(r"\]\((docs/[^)#]*)", (ROOT / "README.md").read_text()))
     assert {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md")} - linked == set()
