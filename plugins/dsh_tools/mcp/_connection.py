@@ -1,6 +1,7 @@
 """One connection to a server, in either of MCP's two eras."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from contextvars import ContextVar
@@ -14,7 +15,7 @@ from anyio.abc import TaskGroup
 
 from dsh_core import Flag
 from dsh_llm.seam import Json
-from dsh_wire.seam import RpcError, RpcPeer
+from dsh_wire.seam import RpcError, RpcPeer, encode_json
 
 from ..seam import ToolError
 from ._exchange import Exchange
@@ -24,11 +25,12 @@ MODERN = "2026-07-28"
 """Each request carries its version, there is no handshake, and a server asks for input in a result."""
 EXCHANGE = ContextVar[Exchange | None]("mcp_exchange", default=None)
 """That of the request being carried. A handler inherits it, if its message came on that request's own stream."""
-_LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+_LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05", "2024-10-07")
 _CLIENT = {"name": "dsh", "version": "1"}
 _UNSUPPORTED_VERSION = -32022
 _PROBE_SECONDS = 5
 _MAX_ROUNDS = 20
+_MAX_DETAILS = 2000
 
 
 class Refusal(ToolError):
@@ -86,9 +88,11 @@ class Connection(RpcPeer):
         for each in message if isinstance(message, list) else [message]:  # 2025-03-26 has batches
             match each:
                 # At once, since a task would run only after an answer that came in the same read.
-                case {"method": "notifications/progress", "params": {"progressToken": int(token)} as params}:
-                    if exchange := self._exchanges.get(token):
+                case {"method": "notifications/progress", "params": {"progressToken": token} as params}:
+                    if exchange := self._exchanges.get(_ours(token)):
                         exchange.progressed(dict(params))
+                case {"id": id, **rest} if not rest.get("method"):  # some servers leave out a result that is null
+                    super().receive({"result": None, **rest, "id": _ours(id)})
                 case _:
                     super().receive(each)
 
@@ -160,7 +164,8 @@ class Connection(RpcPeer):
                     return result
                 inputs = await self._inputs(result)
         except RpcError as error:
-            raise Refusal(str(error), error.code) from None
+            details = f" {encode_json(error.data).decode()[:_MAX_DETAILS]}" if error.data else ""
+            raise Refusal(f"{error}{details}", error.code) from None
         finally:
             EXCHANGE.reset(outer)
             self._exchanges.pop(token, None)
@@ -214,3 +219,9 @@ class Connection(RpcPeer):
         under_way = list(self._exchanges.values())
         exchange = EXCHANGE.get() or (under_way[0] if len({each.asker for each in under_way}) == 1 else None)
         return await exchange.elicit(params) if exchange else {"action": "cancel"}
+
+
+def _ours(id: object) -> int | None:
+    """The number that we sent as an id or a token. Some servers give it back as text, or as a fraction."""
+    number = re.fullmatch(r"([0-9]{1,15})(\.0)?", str(id))
+    return int(number[1]) if number else None

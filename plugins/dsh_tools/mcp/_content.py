@@ -1,11 +1,15 @@
 """What a server returns, as what a model can take."""
 
 import json
+import re
+from base64 import b64decode
 from collections.abc import Iterable
+from contextlib import suppress
 
 from dsh_llm.seam import Block, Image, Json, Text
 from dsh_wire.seam import encode_json
 
+from ..images import kind_of
 from ..seam import ToolResult
 
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -17,8 +21,8 @@ def to_result(answer: Json) -> ToolResult:
     items = _items(answer.get("content") or answer.get("contents"))
     blocks = to_blocks(items)
     texts = [block.text for block in blocks if isinstance(block, Text) and block.text]
-    data = answer.get("structuredContent")
-    if data is not None and not (items and _repeats(data, items)):
+    data = answer.get("structuredContent", answer.get("toolResult"))  # the second is the first protocol's
+    if data is not None and not (items and (data == {} or _repeats(data, items))):
         shown = encode_json(data).decode()
         for encoded in filter(None, map(_binary, items)):
             shown = shown.replace(f'"{encoded}"', '"(attached)"')
@@ -41,15 +45,23 @@ def _items(content: object) -> list[Json]:
 
 
 def _binary(item: Json) -> str:
-    return str(item.get("data") or item.get("blob") or "")
+    data = item.get("data") or item.get("blob")
+    return data if isinstance(data, str) else ""
 
 
 def _block(item: Json) -> Block:
     if isinstance(item.get("text"), str):
         return Text(item["text"])
-    data, kind = _binary(item), item.get("mimeType", "data")
-    if not data:
-        return Text(f"[{item.get('name') or item.get('type')}]({item.get('uri', '')})")
+    if not (written := _binary(item)):
+        if "uri" not in item:  # of a kind that the protocol does not have
+            return Text(encode_json(item).decode())
+        link = f"[{item.get('name') or item.get('type')}]({item['uri']})"
+        return Text(f"{link}: {item['description']}" if item.get("description") else link)
+    # Providers take only bare base64 on one line, under the type that its bytes have.
+    data, kind = "".join(re.sub(r"^data:[^,]*,", "", written).split()), item.get("mimeType", "data")
+    with suppress(ValueError):
+        if real := kind_of(b64decode(data[:16])):
+            kind = f"image/{real}"
     if kind in _IMAGES and len(data) <= _MAX_IMAGE_CHARS:
         return Image(kind, data)
     return Text(f"[{len(data) * 3 // 4} bytes of {kind}, which cannot be shown]")

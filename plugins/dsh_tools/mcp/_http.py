@@ -92,7 +92,9 @@ class _Http(Connection):
             challenge = response.headers.get("www-authenticate", "")
             if not self._login or not (response.status == 401 or "insufficient_scope" in challenge):
                 return response
-            response.close()
+            async with response:
+                if body and not challenge:
+                    self._check_session(response.status, await response.read(1000), None)
             refused += 1
             sent = headers.get("authorization", "").removeprefix("Bearer ")
             await self._login.renew(sent, response.status, challenge, give_up=refused > 2)
@@ -101,9 +103,7 @@ class _Http(Connection):
         body = await response.read(MAX_MESSAGE_BYTES + 1)
         if len(body) > MAX_MESSAGE_BYTES:
             raise Refusal(f"a message of over {MAX_MESSAGE_BYTES >> 20} MiB.")
-        # The specification says 404. Many servers say 400, in their own words.
-        if self._session and (response.status == 404 or (response.status == 400 and _ends_session(body, id))):
-            raise TurnedAway(str(self.lose("the server has forgotten the session.")))
+        self._check_session(response.status, body, id)
         words = "no result"
         with suppress(ValueError):
             self.receive(answer := decode_json(body))
@@ -112,6 +112,11 @@ class _Http(Connection):
                     words = f"the error {said[:300]!r}"
         if self.awaits(id):
             raise Refusal(f"HTTP {response.status}, with {words}. Check the server's url and headers.")
+
+    def _check_session(self, status: int, body: bytes, id: object) -> None:
+        """The specification has 404 for a session that is gone. Many servers say it in their own words."""
+        if self._session and (status in (404, 410) or (status in (400, 401) and _ends_session(body, id))):
+            raise TurnedAway(str(self.lose("the server has forgotten the session.")))
 
     async def _read_answer(self, response: Response, id: object) -> None:
         """Read a request's stream up to its answer, and resume it from its last event whenever it ends sooner."""
@@ -144,13 +149,13 @@ class _Http(Connection):
 
 
 def _ends_session(body: bytes, id: object) -> bool:
-    """Whether an error is about the session. One that bears the request's id may be a tool's own."""
+    """Whether an error is about the session. One that bears the request's id may be a tool's, so it must be plain."""
     try:
         answer = decode_json(body)
     except ValueError:
         answer = None
     if isinstance(answer, dict) and id is not None and answer.get("id") == id:
-        return False
+        return bool(re.search(rb"(?i)no valid session id|mcp-session-id|server not initialized", body))
     return bool(re.search(rb"(?i)session|not initialized", body))
 
 

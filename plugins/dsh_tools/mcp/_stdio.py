@@ -1,10 +1,11 @@
 """A server that is a child process, with one message a line."""
 
+import json
 import os
 import re
 import signal
 from asyncio.subprocess import PIPE, Process
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 
 import anyio
@@ -17,6 +18,7 @@ from .._child import child
 from ._connection import MAX_MESSAGE_BYTES, Connection
 
 _INHERITED = "HOME LANG LC_ALL LC_CTYPE LOGNAME NODE_EXTRA_CA_CERTS PATH SHELL SSL_CERT_FILE TERM TMPDIR TZ USER"
+_MESSAGE_START = re.compile(r'\{\s*"(jsonrpc|id|method|result|error)"')
 
 
 class _Stdio(Connection):
@@ -49,8 +51,10 @@ class _Stdio(Connection):
         try:
             self.receive(decode_json(line))
         except ValueError as error:
+            for answer in _answers_within(line):
+                self.receive(answer)
             # Servers print banners. But an answer that cannot be read must not leave its call waiting.
-            if b'"jsonrpc"' in line and b'"result"' in line:
+            if line.startswith(b"{") and b'"jsonrpc"' in line and b'"result"' in line:
                 found = re.match(rb'[^[]{0,40}?"id": ?(\d+)', line) or re.search(rb'"id": ?(\d+)[^]]*$', line[-50:])
                 if found:
                     self.receive({"id": int(found[1]), "error": {"message": f"text that is not JSON: {error}."}})
@@ -58,6 +62,16 @@ class _Stdio(Connection):
     async def _read_errors(self) -> None:
         while data := await self._stderr.read(1 << 16):
             self._last_words = (self._last_words + data)[-1000:]
+
+
+def _answers_within(line: bytes) -> Iterator[Json]:
+    """The answers on a line that they share, with each other or with what the server printed without a line end."""
+    text, end = line.decode(errors="replace"), 0
+    with suppress(ValueError, RecursionError):
+        while start := _MESSAGE_START.search(text, end):
+            message, end = json.JSONDecoder(strict=False).raw_decode(text, start.start())
+            if "jsonrpc" in message and "method" not in message:  # a request here is the server's log of one of ours
+                yield decode_json(text[start.start() : end].encode())
 
 
 @asynccontextmanager
