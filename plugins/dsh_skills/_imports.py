@@ -8,7 +8,8 @@ from pathlib import Path
 
 _MAX_DEPTH = 5
 _CODE = r"(?ms)^[ \t]*(`{3,}|~{3,}).*?(?:^[ \t]*\1|\Z)|(`+)[^\n]*?\2|<!--.*?-->"
-_IMPORT = r"(?<![^\s(])@((?:\\ |[^\s()])+)"
+_IMPORT = r"(?<![^\s(\[*\uff08\uff1a])@((?:\\ |[^\s()\u3001\u3002\uff01-\uff1f])+)"
+"""It may be in bold, or a link's text. The ranges are of Chinese and Japanese punctuation, which no space follows."""
 
 
 def imported(
@@ -45,7 +46,7 @@ def _mentions(text: str) -> list[tuple[str, bool]]:
     if "@" not in text:
         return []
     return [
-        (found[1].rstrip(".,;:!?*").replace("\\ ", " "), found[0] == line.strip())
+        (re.sub(r"(?<=\.md)#.*", "", found[1]).rstrip(".,;:!?*]").replace("\\ ", " "), found[0] == line.strip())
         for line in re.sub(_CODE, " ", text.replace("\0", " ")).splitlines()
         for found in re.finditer(_IMPORT, line)
     ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from pathlib import Path
+from textwrap import dedent, indent
 from typing import Any
 from unicodedata import normalize
 
@@ -36,7 +37,7 @@ def parse(path: Path, text: str, tell: Callable[[str], None]) -> Skill:
         rest = ["", text]
     if len(rest) == 1:
         raise ValueError("its front matter never ends. Close it with a line of ---")
-    fields, body = _mapping(rest[0].replace("\xa0", " "), before.count("\n") + 1), rest[1].strip()
+    fields, body = _mapping(dedent(rest[0].replace("\xa0", " ")), before.count("\n") + 1), rest[1].strip()
     if lenient and not fields.get("description"):
         fields["description"] = body.partition("\n")[0].lstrip("# ")
     for key in _MISSPELT.keys() & fields.keys():
@@ -60,7 +61,7 @@ def parse(path: Path, text: str, tell: Callable[[str], None]) -> Skill:
     if commands:
         name = re.sub(r"[^\w:.-]", "-", ":".join(path.relative_to(commands).with_suffix("").parts))
     elif not name or (lenient and not _is_name(name)):
-        folder = path.parent.name if path.name == "SKILL.md" else path.stem
+        folder = path.parent.name if path.name.lower() == "skill.md" else path.stem
         name = re.sub(r"[\W_]+", "-", normalize("NFKC", folder).lower()).strip("-")
     if not commands and not _is_name(name):
         raise ValueError(f"its name is {name!r}. Use lower-case letters and digits, with single hyphens between them")
@@ -82,7 +83,7 @@ def parse(path: Path, text: str, tell: Callable[[str], None]) -> Skill:
 
 
 def _root(path: Path) -> Path:
-    return path.parent.parent if path.name == "SKILL.md" else path.parent
+    return path.parent.parent if path.name.lower() == "skill.md" else path.parent
 
 
 def _is_name(name: str) -> bool:
@@ -122,6 +123,7 @@ def _load(source: str) -> Any:
 
 def _entries(source: str) -> list[tuple[str, str]]:
     """Each key at the margin, with what is written from there to the next one, less lines of comment."""
+    source = re.sub(r"(?ms)^<(\w+)>.*?</\1>", lambda found: indent(found[0], " "), source)  # <example> has `user:`
     pieces = re.split(r"(?m)^([A-Za-z][\w-]*):(?=\s)", re.sub(r"(?m)^#.*$", "", source))
     return [(key, text.strip()) for key, text in zip(pieces[1::2], pieces[2::2], strict=True)]
 
@@ -132,7 +134,7 @@ def _loosely(source: str) -> dict[str, Any]:
 
     fields = {}
     for key, text in _entries(source):
-        if text.startswith("[") and "]" not in text:
+        if key in _PROSE and text.startswith("[") and "]" not in text:
             return {}
         try:
             as_yaml = text[:1] in "\"'|>[{" or key not in _PROSE

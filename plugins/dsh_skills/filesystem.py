@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
+from glob import iglob
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -81,8 +82,13 @@ class FolderSkills:
                 yield path
             elif root.parts[-2:] == (".claude", "commands"):  # there a folder is a namespace
                 yield from (str(file) for file in sorted(Path(path).rglob("*.md")) if file.name != "README.md")
+            elif file := next(filter(os.path.lexists, (f"{path}/SKILL.md", f"{path}/skill.md")), None):
+                yield file
+            elif any(iglob("*/SKILL.md", root_dir=path)):
+                if Path(path) not in self._custom:
+                    self._reader.tell(f"Skipped the skills inside {path}. Move them up, or add it to customSkillDirs.")
             else:
-                yield f"{path}/SKILL.md"
+                yield f"{path}/SKILL.md"  # the reader tells of a folder that cannot be read
 
 
 @plugin(provides=[SKILLS], config=Config)

@@ -19,12 +19,30 @@ async def listed(chat):
         ('description: "Says "hi" twice"\nargument-hint: [a] [b]', "tidy", 'Says "hi" twice'),
         ("description: [beta] `Runs` it", "tidy", "[beta] `Runs` it"),
         ("name: 整理-größe\ndescription: x", "整理-größe", "x"),
+        ("  name: a\n  description: One: #two", "a", "One: #two"),
+        ("description: x\nargument-hint: [a", "tidy", "x"),
+        ("description: As in:\n<example>\nuser: hi\n</example>", "tidy", "As in: <example> user: hi </example>"),
     ],
 )
 async def test_loose_front_matter(chat, save, caplog, front, name, description):
     save(".agents/skills/tidy/SKILL.md", f"---\n{front}\n---\nBody")
     assert [(s.name, s.description) for s in (await listed(chat)).values()] == [(name, description)]
     assert not caplog.messages
+
+
+async def test_a_skills_file_may_be_in_lower_case_and_one_too_deep_is_told_of(chat, save, caplog):
+    save(".agents/skills/tidy/skill.md", "---\ndescription: x\n---\nBody")
+    deep = save(".agents/skills/group/deep/SKILL.md", "---\ndescription: x\n---\nBody")
+    assert list(await listed(chat)) == ["tidy"]
+    (message,) = caplog.messages
+    assert str(deep.parent.parent) in message and "customSkillDirs" in message
+
+
+@pytest.mark.parametrize("line", ["**@a.md**", "[@a.md](a.md)", "@a.md#tabs", "见 @a.md。谢谢"])
+async def test_an_import_is_found_among_markup(chat, save, line):
+    save("CLAUDE.md", line)
+    save("a.md", "Use tabs.")
+    assert "Use tabs." in await chat.step()
 
 
 async def test_claude_codes_skills_and_commands(chat, save, caplog):
