@@ -102,7 +102,7 @@
         providers.*.compat.chatTemplateKwargs, providers.*.compat.requiresThinkingAsText,
         providers.*.compat.supportsFinishReason, providers.*.compat.supportsMaxOutputTokens,
         providers.*.compat.supportsStrictTools, providers.*.compat.supportsThinkingTokenBudget,
-        providers.*.compat.vllmPriority,
+        providers.*.compat.vllmPriority, providers.*.models.*.reasoning,
         providers.*.maxRequestImageBytes, providers.*.requestImageMaxBytes, providers.*.requestImagePixelBudget,
         providers.*.websocketConnectTimeoutMs, providers.*.transport=websocket*,
         providers.*.thinkingFormat=ant-ling, providers.*.thinkingFormat=baseten,

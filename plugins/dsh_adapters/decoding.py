@@ -20,7 +20,7 @@ from dsh_llm.seam import (
 )
 from dsh_wire.seam import EventReader
 
-from .errors import from_payload
+from .errors import from_payload, is_error
 
 MAX_ERROR_BODY = 64 << 10
 Kind = Literal["text", "reasoning", "tool-call"]
@@ -49,7 +49,8 @@ class Decoder:
         self.open: dict[int, dict[str, Any]] = {}
         """The replay state of each unfinished block, by index."""
         self.began = False
-        self._blocks = 0
+        self.blocks = 0
+        """How many have begun."""
         self._called = False
         self._run: Kind | None = None
         self._run_index = -1
@@ -79,11 +80,11 @@ class Decoder:
 
     def start(self, kind: Kind, id: str = "", name: str = "") -> int:
         self.end_run()
-        index = self._blocks
-        self._blocks += 1
+        index = self.blocks
+        self.blocks += 1
         self._called |= kind == "tool-call"
         self.open[index] = {}
-        self.out.append(BlockStart(index, kind, id, name))
+        self.out.append(BlockStart(index, kind, str(id or ""), str(name or "")))
         return index
 
     def end(self, index: int) -> None:
@@ -129,7 +130,7 @@ class Decoder:
 
     def _unfinished(self) -> LlmError:
         head = self._head.decode("utf-8-sig", "replace").strip()
-        if (self.done and not self._blocks) or not (self.began or head):
+        if (self.done and not self.blocks) or not (self.began or head):
             return LlmError("EMPTY_RESPONSE", "The reply was empty. If it always is, check the route's api.")
         if self.began or head.startswith((":", "event:", "data")):
             return cut_short()
@@ -137,6 +138,6 @@ class Decoder:
             payload = json.loads(head)
         except ValueError:
             payload = None
-        if isinstance(payload, dict) and payload.get("error"):
+        if isinstance(payload, dict) and is_error(payload):
             return from_payload(payload)
         return LlmError("MALFORMED_RESPONSE", f"The reply is not an event stream. Check baseURL. It begins: {head}")

@@ -197,8 +197,7 @@ async def _copilot_token(sign_in: SignIn, login: Grant) -> Grant:
     url = settings.token_url or "https://api.github.com/copilot_internal/v2/token"
     headers = {**access.headers, "Accept": "application/json", "Authorization": f"Bearer {token}"}
     try:
-        async with await transport.send(sign_in.http, settings, url, headers) as response:
-            answer = await transport.read(response, 1 << 20)
+        answer = await transport.fetch(sign_in.http, settings, url, headers)
     except LlmError as error:
         if error.status in (403, 404):
             return as_it_is

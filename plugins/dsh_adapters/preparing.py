@@ -15,6 +15,7 @@ from dsh_llm.seam import Effort, Image, ModelInfo, Reasoning, Request, Text, Too
 
 from . import claude, schemas
 from .config import Compat, Provider
+from .lessons import Lessons
 from .models import Models
 from .vendors import Vendor
 from .wire import Call
@@ -30,11 +31,14 @@ _STRICT_TEMPLATES = r"(?i)tral|gemma"
 """Mistral's and Gemma's chat templates refuse a history whose roles do not take turns, whoever hosts them."""
 
 
-def prepare(request: Request, model: ModelInfo, models: Models, vendor: Vendor, settings: Provider) -> Call:
+def prepare(
+    request: Request, model: ModelInfo, models: Models, vendor: Vendor, settings: Provider, lessons: Lessons
+) -> Call:
     request = _with_fitting_tools(_with_one_system_prompt(request))
     compat = _compat(tuple(model.compat.items()))
     size = _prompt_bytes(request)
-    ceiling = _room(model.context_window, size)
+    room = _room(min(model.context_window, lessons.context_window or model.context_window), size)
+    ceiling = min(room, lessons.max_tokens or room)
     limit = _stated_limit(request, model, models, settings)
     call = Call(
         request,
@@ -47,10 +51,11 @@ def prepare(request: Request, model: ModelInfo, models: Models, vendor: Vendor, 
         cache=settings.cache_retention,
         budgets={str(level): tokens for level, tokens in settings.thinking_budgets.items()},
         vertex=vendor.host == "vertex",
-        takes_turns=vendor.local or bool(re.search(_STRICT_TEMPLATES, model.id)),
+        takes_turns=vendor.local or lessons.takes_turns or bool(re.search(_STRICT_TEMPLATES, model.id)),
     )
     if request.response_schema is not None or request.tool_choice != "auto":
         call.request = _with_what_can_be_enforced(call, say_anyway=vendor.local)
+    call.request = lessons.reshaped(call.request)
     if compat.session_header and request.session_id and call.cache != "none":
         call.headers[compat.session_header] = re.sub(r"[^!-~]", "_", request.session_id)[:128]
     return call

@@ -17,6 +17,14 @@ class Config(Settings):
     providers: dict[str, Provider] = Field(default_factory=dict)
     """Each provider by name: a known one to adjust, or one of your own."""
 
+    @field_validator("providers", mode="before")
+    @classmethod
+    def _blank_as_empty(cls, written: object) -> object:
+        """A key with nothing after it, as is left when the lines below it are commented out."""
+        if not isinstance(written, dict):
+            return {} if written is None else written
+        return {name: {} if settings is None else settings for name, settings in written.items()}
+
     @field_validator("providers")
     @classmethod
     def _well_named(cls, providers: dict[str, Provider]) -> dict[str, Provider]:

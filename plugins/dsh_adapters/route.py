@@ -14,23 +14,25 @@ from pydantic_core import from_json, to_json
 from dsh_core import Context, Generation
 from dsh_credentials.seam import SECRETS, CredentialError, Secrets
 from dsh_llm.seam import ROUTES, LlmError, ModelInfo, Request, Stream
-from dsh_wire.seam import Http, WireError
+from dsh_wire.seam import Http, Response, WireError
 
 from . import transport
 from .account import UNMENTIONED, Access, Account
 from .apis import protocol
 from .config import Provider
 from .errors import request_id, stated_window
+from .lessons import Lessons
 from .models import Models, Served
 from .preparing import prepare
 from .thinking_tags import ThinkingTags
 from .vendors import Vendor
 from .wire import Call
 
-_MAX_LISTING = 32 << 20
 _PROBE_LIFE = 60
 """Seconds for which a server's word on a model holds. It may be restarted with another window."""
 _PROBE_PATIENCE = 5
+_MOST_LESSONS = 4
+"""From one request."""
 # What a decoder raises on JSON of a shape that its protocol does not have.
 _MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
 
@@ -56,6 +58,7 @@ class HttpRoute:
         self._models = Models(name, vendor, settings)
         self._account = Account(name, vendor, settings)
         self._next_probe: dict[str, float] = {}
+        self._lessons: dict[str, Lessons] = {}
 
     def models(self) -> Sequence[ModelInfo]:
         return self._models.listed()
@@ -110,24 +113,17 @@ class HttpRoute:
 
     async def _fetch(self, url: str, access: Access, own: dict[str, str], body: bytes | None = None) -> bytes:
         headers = self._account.headers(access, own)
-        async with await transport.send(self._http, self._settings, url, headers, body) as response:
-            return await transport.read(response, _MAX_LISTING)
+        return await transport.fetch(self._http, self._settings, url, headers, body)
 
     # Calls
 
     async def stream(self, request: Request, model: ModelInfo, gen: Generation) -> Stream:
-        wire, call = protocol(model.api), prepare(request, model, self._models, self.vendor, self._settings)
+        wire = protocol(model.api)
         access, reader, tags = self._account.access(wire.KEY_HEADER), wire.Reader(), ThinkingTags()
         tags.done = not reader.may_tag_thinking
         out, usage, response = reader.out, reader.usage, None
         try:
-            self._refuse_what_would_be_truncated(call)
-            await self._sign_in(access, gen, model.api, call)
-            body = to_json(wire.body(call), fallback=dict)
-            url, headers = access.url(wire.path(call)), self._account.headers(access, wire.HEADERS | call.headers)
-            if access.sign:
-                access.sign(url, headers, body)
-            response = await transport.send(self._http, self._settings, url, headers, body)
+            response = await self._open(request, model, access, gen)
             ended = False
             while not ended:
                 failure, data = None, b""
@@ -141,6 +137,8 @@ class HttpRoute:
                     if data or reader.reason is None:
                         failure = transport.failure(error)
                         failure.__cause__ = error.__cause__
+                        if error.kind == "malformed" and reader.blocks:  # the protocol is right, so it broke on the way
+                            failure.retryable = True
                 except LlmError as error:
                     failure = error
                 except _MISSHAPEN as error:
@@ -166,6 +164,27 @@ class HttpRoute:
                 response.close()  # one that was read to its end has already gone back to the pool
         for chunk in (*out, usage, finish):
             yield chunk
+
+    async def _open(self, request: Request, model: ModelInfo, access: Access, gen: Generation) -> Response:
+        """Send *request*, and again for as long as each refusal says how it must differ."""
+        wire, lessons, refusals = protocol(model.api), self._lessons.get(model.id, Lessons()), 0
+        while True:
+            call = prepare(request, model, self._models, self.vendor, self._settings, lessons)
+            if not refusals:
+                self._refuse_what_would_be_truncated(call)
+                await self._sign_in(access, gen, model.api, call)
+            body = to_json(wire.body(call), fallback=dict)
+            url, headers = access.url(wire.path(call)), self._account.headers(access, wire.HEADERS | call.headers)
+            if access.sign:
+                access.sign(url, headers, body)
+            try:
+                return await transport.send(self._http, self._settings, url, headers, body)
+            except LlmError as refusal:
+                more = lessons.after(refusal, call)
+                if more == lessons or (refusals := refusals + 1) > _MOST_LESSONS:
+                    raise
+                self._learn_from(refusal, model)
+                self._lessons[model.id] = lessons = more
 
     def _refuse_what_would_be_truncated(self, call: Call) -> None:
         """Ollama drops the start of a prompt that is too long, and says nothing."""

@@ -35,8 +35,9 @@ _SHAPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(_SINGLE, (dict, bool)),
     **dict.fromkeys((*_ALTERNATIVES, "prefixItems", "required", "enum", "examples"), list),
     **dict.fromkeys(("description", "title", "pattern", "format", "$ref"), str),
-    **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), (int, float)),
-    **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems"), int),
+    **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"), (int, float)),
+    **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"), int),
+    **dict.fromkeys(("uniqueItems", "deprecated", "readOnly", "writeOnly"), bool),
 }
 """What the value of a keyword must be."""
 _STRICT_KEYWORDS = {"type", "properties", "required", "items", "enum", "const", "anyOf", "$defs", "description"}
@@ -76,7 +77,9 @@ def _fitted(name: str, description: str, parameters: bytes, for_claude: bool) ->
         _leave_out(name, "its schema is nested too deeply")
         return None
     root = root if isinstance(root, dict) else {}
-    schema, conditions = _one_object(mapped(root, lambda part: _mended(part, root)))
+    mended = mapped(root, lambda part: _mended(part, root))
+    schema, conditions = _one_object(mended)
+    schema = _with_references_kept(schema, mended)
     if conditions:
         description = f"{description}\n\nIts arguments must also fit this JSON Schema: {json.dumps(conditions)}".strip()
     if for_claude:
@@ -103,8 +106,10 @@ def _mended(schema: Schema, root: Schema) -> Schema:
         mended.pop("type", None)
     if "array" in mended.get("type", ()):
         mended.setdefault("items", {})
-    if "properties" in mended:
-        mended["properties"] = {name: _as_schema(value) for name, value in mended["properties"].items()}
+    for keyword in mended.keys() & _NAMED:
+        mended[keyword] = {name: _as_schema(value) for name, value in mended[keyword].items()}
+    for keyword in mended.keys() & {*_ALTERNATIVES, "prefixItems"}:
+        mended[keyword] = [_as_schema(value) for value in mended[keyword]]
     if "required" in mended:
         mended["required"] = list(dict.fromkeys(name for name in mended["required"] if isinstance(name, str)))
     if "pattern" in mended and not _is_plain_pattern(mended["pattern"]):
@@ -126,7 +131,7 @@ def _known_types(written: Any) -> Any:
     """A type or a list of them, spelt as the standard has it. Falsy if one is unknown, such as `any`."""
     if isinstance(written, list):
         types = [_known_types(item) for item in written]
-        return types if all(types) else None
+        return list(dict.fromkeys(map(str, types))) if all(isinstance(each, str) for each in types) else None
     name = str(written).lower() if written is not None else "null"
     return name if name in _TYPES else _OTHER_TYPES.get(name)
 
@@ -173,7 +178,7 @@ def _one_object(root: Schema) -> tuple[Schema, Schema]:
             gather(_target(reference, root) or {}, always)
         for keyword in _ALTERNATIVES:
             for branch in part.get(keyword, ()):
-                gather(_as_schema(branch), always and keyword == "allOf")
+                gather(branch, always and keyword == "allOf")
 
     gather(root, always=True)
     refused = (*_ALTERNATIVES, "$ref", "not", "enum", "const", "if", "then", "else")
@@ -185,6 +190,23 @@ def _one_object(root: Schema) -> tuple[Schema, Schema]:
         for name in required:  # Gemini refuses a name that is required and not described
             schema["properties"].setdefault(name, {})
     return schema, {keyword: root[keyword] for keyword in refused if keyword in root and keyword != "$ref"}
+
+
+def _with_references_kept(schema: Schema, original: Schema) -> Schema:
+    """What was referred to inside the branches at the top, which are gone, moves to `$defs`."""
+    moved: Schema = {}
+
+    def redirected(part: Schema) -> Schema:
+        if not re.match(r"#/(any|one|all)Of/", reference := part.get("$ref", "")):
+            return part
+        name = re.sub(r"\W", "_", reference[2:])
+        if name not in moved:
+            moved[name] = {}  # it may refer to itself
+            moved[name] = mapped(_target(reference, original) or {}, redirected)
+        return {**part, "$ref": f"#/$defs/{name}"}
+
+    schema = mapped(schema, redirected)
+    return {**schema, "$defs": schema.get("$defs", {}) | moved} if moved else schema
 
 
 # Answers

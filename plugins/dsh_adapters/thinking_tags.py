@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from dsh_llm.seam import BlockEnd, BlockStart, Chunk, ReasoningDelta, TextDelta
 
-_TAGS = {"<think>": "</think>", "<thinking>": "</thinking>", "<thought>": "</thought>", "[THINK]": "[/THINK]"}
+_TAGS = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "<seed:think>": "</seed:think>",
+    "<|channel>thought": "<channel|>",
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+}
+_OPENINGS = (*_TAGS, *_TAGS.values())
+"""A closing tag comes first where the template wrote the opening one, or a parser took all but the last."""
 _INDEX = 1 << 30
 """Of the reasoning block that is made here. No reader counts so far."""
 
@@ -31,7 +41,7 @@ class ThinkingTags:
                     self._start = chunk
                 else:
                     out.append(chunk)
-            elif isinstance(chunk, TextDelta) and chunk.index == self._start.index:
+            elif isinstance(chunk, TextDelta) and chunk.index == self._start.index and isinstance(chunk.text, str):
                 self._held += chunk.text
                 self._advance(out)
             elif isinstance(chunk, BlockEnd) and chunk.index != self._start.index:
@@ -55,10 +65,11 @@ class ThinkingTags:
 
     def _look_for_opening(self, out: list[Chunk]) -> None:
         text = self._held.lstrip()
-        if tag := next((tag for tag in _TAGS if text.startswith(tag)), None):
-            self._held, self._closing_tag, self._thinking = text.removeprefix(tag), _TAGS[tag], True
-            out.append(BlockStart(_INDEX, "reasoning"))
-        elif len(self._held) > 64 or not any(tag.startswith(text) for tag in _TAGS):
+        if tag := next((tag for tag in _OPENINGS if text.startswith(tag)), None):
+            self._held, self._closing_tag, self._thinking = text.removeprefix(tag), _TAGS.get(tag, tag), tag in _TAGS
+            if self._thinking:
+                out.append(BlockStart(_INDEX, "reasoning"))
+        elif len(self._held) > 64 or not any(tag.startswith(text) for tag in _OPENINGS):
             self._release(out)
 
     def _look_for_closing(self, out: list[Chunk]) -> None:

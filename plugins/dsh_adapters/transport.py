@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 
 import anyio
 
@@ -14,6 +13,7 @@ from .config import Provider
 from .decoding import MAX_ERROR_BODY
 from .errors import from_response
 
+_MAX_DOCUMENT = 32 << 20
 _CODES = {
     "invalid": "INVALID_REQUEST",
     "redirect": "INVALID_REQUEST",
@@ -42,18 +42,24 @@ async def send(
         if response.status < 300:
             return response
         async with response:
-            raise from_response(response.status, response.headers, await read(response, MAX_ERROR_BODY))
+            try:
+                explanation = await response.read(MAX_ERROR_BODY)
+            except WireError:
+                explanation = b"its explanation was cut off"
+        raise from_response(response.status, response.headers, explanation)
     limit = "timeoutMs" if settings.timeout_ms else "streamIdleTimeoutMs"
     raise LlmError("TIMEOUT", f"The server did not answer within {patience:g} s ({limit}).")
 
 
-async def read(response: Response, limit: int) -> bytes:
-    """The start of a body, or as much of it as came before the connection failed."""
-    data = bytearray()
-    with suppress(WireError):
-        while len(data) < limit and (more := await response.receive()):
-            data += more
-    return bytes(data[:limit])
+async def fetch(
+    http: Http, settings: Provider, url: str, headers: Mapping[str, str], body: bytes | None = None
+) -> bytes:
+    """The same, for an answer that is wanted whole."""
+    async with await send(http, settings, url, headers, body) as response:
+        try:
+            return await response.read(_MAX_DOCUMENT)
+        except WireError as error:
+            raise failure(error) from error.__cause__
 
 
 def failure(error: WireError) -> LlmError:

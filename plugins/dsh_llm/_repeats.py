@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import replace
 from itertools import pairwise
 
 from ._valid import encodable, json_fault
 from .seam import Block, ToolCall
+
+_NOT_SPACE = re.compile(r"\S")
 
 
 def said_once(pieces: list[str]) -> str:
@@ -16,27 +19,31 @@ def said_once(pieces: list[str]) -> str:
     if not text.strip():
         return "{}"
     if not json_fault(text):
-        return text
+        return text if text.lstrip().startswith("{") else _repeated_object(text) or text
     each_holds_the_last = all(later.startswith(earlier) for earlier, later in pairwise(filter(None, pieces)))
-    if each_holds_the_last and not json_fault(whole := encodable(max(pieces, key=len))):
+    starts_over = pieces[-1].startswith("".join(pieces[:-1]))
+    if (each_holds_the_last or starts_over) and not json_fault(whole := encodable(max(pieces, key=len))):
         return whole
     return _repeated_object(text) or text
 
 
 def _repeated_object(text: str) -> str | None:
-    """The object of which *text* is nothing but copies, apart from a `{}` that stood in for it."""
-    decoder, at = json.JSONDecoder(), 0
+    """The object of which *text* is nothing but copies, plain or in quotes, and empty values that stood in for it."""
+    decoder, end = json.JSONDecoder(), 0
     found, written = None, "{}"
-    while at < len(text):
+    while start := _NOT_SPACE.search(text, end):
         try:
-            value, end = decoder.raw_decode(text, at)
+            value, end = decoder.raw_decode(text, start.start())
+            copy = text[start.start() : end]
+            if value and isinstance(value, str):
+                copy, value = encodable(value), json.loads(value)
         except (ValueError, RecursionError):
             return None
-        if not isinstance(value, dict) or (value and found and value != found):
+        if value in ({}, None, ""):
+            continue
+        if not isinstance(value, dict) or (found and value != found):
             return None
-        if value:
-            found, written = value, text[at:end]
-        at = end
+        found, written = value, copy
     return written
 
 

@@ -170,6 +170,8 @@ class Call:
                 async for chunk in chunks:
                     if type(chunk) in _DELTAS:
                         text = chunk.text  # type: ignore[union-attr]
+                        if not isinstance(text, str):
+                            raise LlmError("MALFORMED_RESPONSE", f"The stream has a {type(text).__name__} for text.")
                         if (room := room - len(text)) < 0:
                             raise _too_large()
                         try:

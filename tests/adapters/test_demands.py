@@ -170,6 +170,19 @@ ODD_SCHEMAS = [
     (within({**STRING, "pattern": r"^\p{L}+$"}), OBJECT),
     ({"type": "object", "properties": {"anyOf": STRING, "type": STRING}},) * 2,
     (Invoice.model_json_schema(),) * 2,
+    (within({"type": ["string", "String"], "multipleOf": "2", "uniqueItems": "yes"}), within({"type": ["string"]})),
+    (
+        {**within({"anyOf": ["string", None]}), "$defs": {"x": None}},
+        {**within({"anyOf": [STRING, {}]}), "$defs": {"x": {}}},
+    ),
+    (
+        {"oneOf": [OBJECT, {"properties": {"b": {"$ref": "#/oneOf/0/properties/a"}}}]},
+        {
+            "type": "object",
+            "properties": {"a": STRING, "b": {"$ref": "#/$defs/oneOf_0_properties_a"}},
+            "$defs": {"oneOf_0_properties_a": STRING},
+        },
+    ),
 ]
 
 

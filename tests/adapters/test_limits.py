@@ -49,6 +49,9 @@ async def test_an_overflow_is_known_in_other_words(words, server):
         "request (9000 tokens) exceeds the available context size (8192 tokens), try increasing it",
         "This model's maximum context length is 8,192 tokens. However, you requested 9000",
         "prompt is too long: 9000 tokens > 8192 maximum",
+        "The input (9000 tokens) is longer than the model's context length (8192 tokens).",
+        "Prompt contains 9000 tokens, too large for model with 8192 maximum context length",
+        "length of prompt_tokens (9000) must be less than max_seq_len (8192).",
     ],
 )
 async def test_an_overflow_that_names_the_window_teaches_it(words, server):

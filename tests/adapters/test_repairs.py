@@ -6,7 +6,7 @@ import random
 import pytest
 
 from dsh_llm.seam import Image, Message, Reasoning, Text, ToolCall
-from tests.adapters.wires import APIS, Answer, at, delta, frame, saying, spoken, sse
+from tests.adapters.wires import APIS, Answer, at, delta, frame, saying, spoken, sse, stored
 
 CHAT, MESSAGES, RESPONSES, GOOGLE, BEDROCK = APIS
 A, B = '{"path":"a"}', '{"path":"b"}'
@@ -34,6 +34,13 @@ REPEATS = {
     "in pieces and then whole": [OPENING, piece(A[:4]), piece(A[4:]), piece(A)],
     "all that has come so far": [OPENING, piece(A[:3]), piece(A[:8]), piece(A)],
     "after a placeholder": [piece("{}", "p", "read"), piece(A[:4]), piece(A[4:])],
+    "twice, with a line end between": [OPENING, piece(A), piece(f"\n{A}")],
+    "in quotes": [piece(json.dumps(A), "p", "read")],
+    "whole and then in quotes": [OPENING, piece(A), piece(json.dumps(A), "p", "read")],
+    "between empty values": [piece("null", "p", "read"), piece(A), piece('""')],
+    "in part and then whole": [OPENING, piece(A[:4]), piece(A[4:8]), piece(A)],
+    "a new id for each piece": [piece(A[:4], "p", "read"), piece(A[4:], "q", "read")],
+    "followed by an empty call": [piece(A, "p", "read"), piece("", "", "", 1)],
 }
 
 
@@ -74,6 +81,37 @@ async def test_a_call_that_the_provider_could_not_read_is_worth_another_try(api,
     assert (await reply_to(server, api, event)).error.retryable
 
 
+FOUR = delta("stop", content="4")
+MESSAGE_ITEM = {"type": "message", "id": "m", "content": [{"type": "output_text", "text": "4"}]}
+GEMINI_NULLS = {"candidates": [{"content": {"parts": None}}], "usageMetadata": {"thoughtsTokenCount": None}}
+
+
+@pytest.mark.parametrize(
+    ("api", "body"),
+    [
+        (CHAT, sse({"choices": [{"message": {"content": "4"}, "finish_reason": "stop"}]})),
+        (CHAT, sse(delta(content="4"), {"choices": [{"message": {"content": "4"}, "finish_reason": "stop"}]})),
+        (CHAT, sse("null", ": keep-alive", "ping", FOUR)),
+        (CHAT, b"event: heartbeat\ndata: 12:00\n\n" + sse(FOUR)),
+        (CHAT, sse(delta(reasoning={"effort": "low"}), FOUR)),
+        (CHAT, sse(delta(content=[{"type": "thinking", "thinking": "hm"}]), FOUR)),
+        (CHAT, sse({"error": None, "base_resp": {"status_code": 0}}, FOUR)),
+        (RESPONSES, sse({"type": "response.completed", "response": {"output": [MESSAGE_ITEM]}})),
+        (RESPONSES, saying(RESPONSES, "4").replace(b"output_item.added", b"unknown")),
+        (GOOGLE, sse({**GEMINI_NULLS, "error": None}) + saying(GOOGLE, "4")),
+    ],
+)
+async def test_an_answer_is_read_in_the_shapes_that_gateways_give_it(api, body, server):
+    reply = await reply_to(server, api, body)
+    assert (reply.error, reply.message.text) == (None, "4")
+
+
+async def test_a_value_of_the_wrong_type_never_reaches_the_history(server):
+    numbered = await reply_to(server, CHAT, saying(CHAT, calls=[(7, "read", [A])]))
+    assert stored(numbered.message).tool_calls == (ToolCall("7", "read", A),)
+    assert (await reply_to(server, CHAT, sse(delta("stop", content={"a": 1})))).error.code == "MALFORMED_RESPONSE"
+
+
 async def test_an_endless_answer_is_stopped(server):
     megabyte = sse(delta(content="x" * 2**20))
     reply = await reply_to(server, CHAT, (megabyte for _ in range(100)))
@@ -86,6 +124,10 @@ TAGGED = [
     ("\n<think>a < b </thin </think>4 <think>no</think>", "a < b </thin ", "4 <think>no</think>"),
     ("<think></think>\n4", "", "4"),
     ("[THINK]hm[/THINK]4", "hm", "4"),
+    ("<seed:think>hm</seed:think>4", "hm", "4"),
+    ("<|channel>thought\nhm<channel|>4", "\nhm", "4"),
+    ("◁think▷hm◁/think▷4", "hm", "4"),
+    ("</think>\n\n4", "", "4"),
     ("<think>never closed </th", "never closed </th", ""),
     ("Write <think> first", "", "Write <think> first"),
     ("<thin", "", "<thin"),

@@ -37,3 +37,10 @@ async def test_a_contribution_of_the_wrong_shape_is_refused(point, value, words)
     with pytest.raises(CompositionError, match=words):
         async with Tree.open([{"id": "odd", "name": plugin(lambda ctx: ctx.contribute(point, "odd", value))}]):
             pass
+
+
+@pytest.mark.parametrize("providers", [None, {"openai": None}])
+async def test_a_key_with_nothing_after_it_is_no_error(providers):
+    async with seam(providers) as llm:
+        with llm.tree.lease() as gen:
+            assert "openai" in gen.contributions(ROUTES)

@@ -150,10 +150,36 @@ async def test_an_error_inside_a_stream_is_classified(api, event, code, server):
 
 
 @pytest.mark.parametrize(
+    ("api", "event"),
+    [
+        (CHAT, sse({"object": "error", "message": "Why", "type": "InternalServerError", "code": 500})),
+        (CHAT, sse({"choices": [{"delta": {}, "error": {"code": 502, "message": "Why"}}]})),
+        (CHAT, sse({"base_resp": {"status_code": 1013, "status_msg": "Why"}})),
+        (CHAT, b'event: error\ndata: {"message": "Why"}\n\n'),
+        (CHAT, b"event: error\ndata: Why\n\n"),
+        (CHAT, b'error: {"code": 500, "message": "Why"}\n\n'),
+        (CHAT, b'{"error": {"message": "Why"}}\n'),
+        (MESSAGES, b'event: error\ndata: {"message": "Why"}\n\n'),
+    ],
+)
+async def test_an_end_marker_after_an_error_does_not_make_half_an_answer_whole(api, event, server):
+    marker = sse("[DONE]" if api == CHAT else {"type": "message_stop"})
+    error = (await reply_to(server, api, spoken(api, ["So far"])[0] + event + marker)).error
+    assert (error.code, str(error)) == ("SERVER", "test: Why")
+
+
+async def test_a_broken_event_is_worth_another_try_once_the_protocol_has_proved_right(server):
+    broken = b'data: {"choi' + sse({"error": "reset"})
+    assert (await reply_to(server, CHAT, spoken(CHAT, ["So far"])[0] + broken)).error.retryable
+    assert not (await reply_to(server, CHAT, broken)).error.retryable
+
+
+@pytest.mark.parametrize(
     ("api", "ending", "finish"),
     [
         (CHAT, sse(delta("content_filter")), "content-filter"),
         (CHAT, sse(delta("network_error")), "error"),
+        (CHAT, sse(delta("abort")), "error"),
         (
             CHAT,
             sse({"choices": [{"finish_reason": "tool_calls", "native_finish_reason": "max_output_tokens"}]}),

@@ -117,6 +117,30 @@ async def test_the_wait_that_a_provider_asks_for(headers, body, wait, server):
         assert (await llm.ask()).error.retry_after == wait
 
 
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ('{"errors": [{"message": "Why", "code": 5006}], "success": false}', "Why"),
+        ('{"code": 20015, "msg": "Why"}', "Why"),
+        ('{"error": true, "reason": "Why"}', "Why"),
+        ('{"error": "Bad Request", "message": "Why"}', "Bad Request: Why"),
+        ('{"error": {"message": "Param Incorrect", "param": "Why it is"}}', "Param Incorrect: Why it is"),
+        ('{"fault": "Why"}', '{"fault": "Why"}'),
+    ],
+)
+async def test_an_explanation_is_found_wherever_it_is_and_is_no_overflow(body, words, server):
+    server.will(Answer(body.encode(), 400))
+    async with at(server, CHAT) as llm:
+        error = (await llm.ask()).error
+    assert (error.code, str(error)) == ("INVALID_REQUEST", f"test: HTTP 400: {words}")
+
+
+async def test_a_refusal_whose_body_is_cut_is_no_overflow(server):
+    server.will(Answer(b"", 400, end="cut"))
+    async with at(server, CHAT) as llm:
+        assert (await llm.ask()).error.code == "INVALID_REQUEST"
+
+
 OVERFLOWS = [
     "This model's maximum prompt length is 131072",
     "Please reduce the length of the messages",
@@ -126,6 +150,10 @@ OVERFLOWS = [
     "Range of input length should be [1, 8]",
     "Prompt too long",
     "Input is too long for requested model.",
+    "total tokens exceeds the model's max of 4096",
+    "exceeds the maximum number of input tokens",
+    "max_tokens must be at least 1, got -53.",
+    "输入内容超过模型最大长度",
 ]
 ERRORS = [
     *((400, f'{{"error": "{words}"}}', "CONTEXT_WINDOW_EXCEEDED") for words in OVERFLOWS),
@@ -135,6 +163,8 @@ ERRORS = [
     (429, '{"message": "Too many input tokens, please wait"}', "RATE_LIMIT"),
     (429, '{"error": {"code": "insufficient_quota"}}', "QUOTA_EXCEEDED"),
     (402, '{"error": {"message": "Pay"}}', "QUOTA_EXCEEDED"),
+    (429, '{"error": {"code": "1113", "message": "余额不足"}}', "QUOTA_EXCEEDED"),
+    (403, '{"error": {"message": "Key limit exceeded"}}', "QUOTA_EXCEEDED"),
     (400, '{"error": {"message": "Your credit balance is too low"}}', "QUOTA_EXCEEDED"),
     (400, '{"error": "Incorrect API key provided"}', "AUTH"),
     (400, '{"error": {"message": "Model Not Exist"}}', "UNKNOWN_MODEL"),

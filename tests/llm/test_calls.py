@@ -106,7 +106,7 @@ async def test_a_crash_keeps_its_cause(rig):
     assert "adapter of 'test'" in str(error)
 
 
-@pytest.mark.parametrize("arguments", ['{"a": ', '{"a": NaN}', "{} {}"])
+@pytest.mark.parametrize("arguments", ['{"a": ', '{"a": NaN}', '{"a": 1} {"a": 2}'])
 async def test_bad_arguments_are_malformed_unless_cut_by_length(rig, arguments):
     calls = [{"name": "f", "arguments": arguments}]
     await rig.script({"toolCalls": calls}, {"toolCalls": calls, "finish": "max-tokens"})

@@ -25,7 +25,7 @@ from dsh_llm.seam import (
 )
 
 from ..decoding import Decoder, cut_short
-from ..errors import from_payload
+from ..errors import from_payload, is_error
 from ..wire import (
     CONTINUES,
     Call,
@@ -51,6 +51,7 @@ _REASONS: dict[str, FinishReason] = {
     "insufficient_system_resource": "error",
     "model_context_window_exceeded": "max-tokens",
     "error": "error",
+    "abort": "error",
 }
 _BETWEEN_MESSAGES = "\n\n\n"
 """Wider than the gap between paragraphs, so that messages which are joined can still be told apart."""
@@ -254,18 +255,22 @@ class Reader(Decoder):
                     self.text(content)
             if reason := choice.get("finish_reason"):
                 self.response_id = event.get("id")
+                if not self.blocks:  # a gateway may send a reply that was never streamed as one event
+                    self._delta(choice.get("message") or {})
                 if choice.get("native_finish_reason") == "max_output_tokens":
                     reason = "length"
                 self.reason = self.reason if self.reason in self.reasons else reason
                 usage = usage or choice.get("usage") or (event.get("x_groq") or {}).get("usage")
+            if choice.get("error"):
+                event["error"] = choice["error"]
         if usage:
             self._count(usage)
-        if event.get("error"):
+        if ("error" in event or not choices) and is_error(event):
             raise from_payload(event)
 
     def _delta(self, delta: Obj) -> None:
         for field in ("reasoning_content", "reasoning", "reasoning_text"):
-            if thought := delta.get(field):
+            if (thought := delta.get(field)) and isinstance(thought, str):
                 self._state["field"] = field
                 self.reasoning(thought)
                 break
@@ -276,7 +281,8 @@ class Reader(Decoder):
         content = delta.get("content") or delta.get("refusal")
         if isinstance(content, list):
             for part in content:
-                for piece in part.get("thinking") or ():
+                thinking = part.get("thinking") or ()
+                for piece in [{"text": thinking}] if isinstance(thinking, str) else thinking:
                     self._state["field"] = "content"
                     self.reasoning(piece["text"])
                 if part.get("text"):
@@ -306,10 +312,14 @@ class Reader(Decoder):
         id, name, text = fragment.get("id"), function.get("name"), function.get("arguments") or ""
         if not isinstance(text, str):
             text = json.dumps(text)
+        if not (id or name or text or fragment.get("extra_content")):
+            return
         index = self._by_position.get(position)
         if id and name:
             known = self._by_id.get(id)
             goes_on = bool(text.strip()) and not text.lstrip().startswith("{")
+            if known is None and goes_on and index is not None and _stops_midway(self._arguments[index]):
+                known = index  # from a server that makes up an id for each fragment
             index = known if position is None or known == index or goes_on else None
         elif id:
             index = self._by_id.get(id, index if text else None)
@@ -353,7 +363,7 @@ class Reader(Decoder):
         return {**super().replay(), **self._state, **given(reasoning_details=details)}
 
     def finish(self) -> Finish:
-        if self.done and self._blocks and not self.reason:
+        if self.done and self.blocks and not self.reason:
             # Some hosts send no finish reason. But a gateway may also put the end marker on a stream that was cut.
             if any(map(_stops_midway, self._arguments.values())):
                 raise cut_short()

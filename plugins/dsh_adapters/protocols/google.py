@@ -125,17 +125,17 @@ class Reader(Decoder):
     reasons = _REASONS
 
     def event(self, event: Any) -> None:
-        if "error" in event:
+        if event.get("error"):
             raise from_payload(event)
-        if counts := event.get("usageMetadata"):
+        if counts := given(**event.get("usageMetadata") or {}):  # a gateway writes null where Google writes nothing
             read, thoughts = counts.get("cachedContentTokenCount", 0), counts.get("thoughtsTokenCount", 0)
             prompt, output = counts.get("promptTokenCount", 0), counts.get("candidatesTokenCount", 0)
             self.usage = Usage(max(0, prompt - read), output + thoughts, read, 0, thoughts)
         if not (candidates := event.get("candidates")):
-            if event.get("promptFeedback", {}).get("blockReason"):
+            if (event.get("promptFeedback") or {}).get("blockReason"):
                 self.reason = "filtered"
             return
-        for part in candidates[0].get("content", {}).get("parts", ()):
+        for part in (candidates[0].get("content") or {}).get("parts") or ():
             self._part(part)
         if reason := candidates[0].get("finishReason"):
             self.response_id, self.reason = event.get("responseId"), reason

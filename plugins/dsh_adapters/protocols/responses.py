@@ -155,7 +155,10 @@ class Reader(Decoder):
     def event(self, event: Any) -> None:
         kind = event.get("type", "")
         if delta := _DELTAS.get(kind):
-            index = self._indexes[event.get("output_index", event.get("item_id"))]
+            position = event.get("output_index", event.get("item_id"))
+            if position not in self._indexes and delta is not ToolCallDelta:  # a gateway did not announce the item
+                self._indexes[position] = self.start("text" if delta is TextDelta else "reasoning")
+            index = self._indexes[position]
             if text := event["delta"]:
                 self._silent.discard(index)
                 self.out.append(delta(index, text))
@@ -217,6 +220,9 @@ class Reader(Decoder):
         self.usage = Usage(prompt, usage.get("output_tokens") or 0, read, written, reasoning)
         if kind == "response.failed":
             raise from_payload(response.get("error") or "The response failed.")
+        if not self.blocks:  # a gateway may send a reply that was never streamed as one event
+            for place, item in enumerate(response.get("output") or ()):
+                self._done({"output_index": place}, item)
         if kind == "response.incomplete" or response.get("status") == "incomplete":
             why = (response.get("incomplete_details") or {}).get("reason")
             self.reason = why if why == "content_filter" else "incomplete"

@@ -10,6 +10,7 @@ from ._errors import WireError
 from ._json import decode_json
 
 MAX_EVENT = 32 << 20
+_KEEP_ALIVE = r"(?i):|(ping|keep-?alive|heartbeat)\b"
 
 
 class EventReader:
@@ -17,6 +18,7 @@ class EventReader:
 
     An event is delivered as soon as its data is whole, since some servers leave out the blank line after it.
     With *deltas*, the events' strings are pieces of one text, so a surrogate pair may be split between two of them.
+    However a server marks an error, it is delivered as an object with the key `error`.
     """
 
     def __init__(self, deliver: Callable[[Any], None], *, deltas: bool = False) -> None:
@@ -33,6 +35,7 @@ class EventReader:
         self._line = bytearray()
         self._data = bytearray()
         self._id: str | None = None
+        self._name = b""
         self._after_cr = False
         self._half_pair = ""
 
@@ -52,6 +55,7 @@ class EventReader:
                     self.last_id, self._id = self._id, None
                 if self._data:
                     self._deliver_unusual()
+                self._name = b""
             elif line.startswith((b"data:", b"\xef\xbb\xbfdata:")):
                 self.began = True
                 if self._data:
@@ -66,7 +70,15 @@ class EventReader:
                         return
                     self._data += payload
                 else:
-                    self._deliver(event)
+                    if self._name == b"error":
+                        self._deliver_error(event)
+                    elif event is not None:
+                        self._deliver(event)
+            elif line.startswith(b"event:"):
+                self._name = line[6:].strip()
+            elif line.startswith(b"error:") or (self.began and line.startswith(b'{"error"')):
+                self.began, self._name, self._data = True, b"error", bytearray(line.removeprefix(b"error:"))
+                self._deliver_unusual()
             elif line.startswith((b"id:", b"\xef\xbb\xbfid:")):
                 self._id = line.partition(b":")[2].removeprefix(b" ").decode(errors="replace")
             elif line.startswith(b"retry:") and (digits := line[6:].strip()).isdigit():
@@ -92,8 +104,15 @@ class EventReader:
         try:
             event = decode_json((self._rejoined(text) if self._deltas else text).encode())
         except ValueError:
-            raise WireError("malformed", f"An event of the stream is not JSON: {text[:1000]}") from None
-        self._deliver(event)
+            if re.match(_KEEP_ALIVE, text) or re.match(_KEEP_ALIVE, self._name.decode(errors="replace")):
+                return
+            if self._name != b"error":
+                raise WireError("malformed", f"An event of the stream is not JSON: {text[:1000]}") from None
+            event = text
+        (self._deliver_error if self._name == b"error" else self._deliver)(event)
+
+    def _deliver_error(self, event: Any) -> None:
+        self._deliver(event if isinstance(event, dict) and event.get("error") else {"error": event or "no cause given"})
 
     def _rejoined(self, text: str) -> str:
         """The half of a pair that ends a string waits for the half that starts one."""

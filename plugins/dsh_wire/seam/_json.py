@@ -14,7 +14,7 @@ def decode_json(data: bytes) -> Any:
     except ValueError:
         pass  # the fast parser also stops at 200 levels of nesting
     try:
-        text = json.dumps(json.loads(data.decode("utf-8-sig", "replace")), ensure_ascii=False)
+        text = json.dumps(json.loads(data.decode("utf-8-sig", "replace"), strict=False), ensure_ascii=False)
         return json.loads(re.sub("[\ud800-\udfff]", "\ufffd", text))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
