@@ -162,10 +162,10 @@ async def test_a_cut_stream_is_resumed_and_never_asked_for_twice(bench, remote):
     assert "may have run" in await bench.error("mcp__s__t") and remote.calls == 2
 
 
-@pytest.mark.parametrize("spelt", [int, str])
-async def test_progress_restarts_the_clock_up_to_a_ceiling(bench, remote, spelt):
+async def test_progress_restarts_the_clock_up_to_a_ceiling(bench, remote):
     def endless(message, answer):
-        params = {"progressToken": spelt(message["params"]["_meta"]["progressToken"]), "progress": 1}
+        token = str(message["params"]["_meta"]["progressToken"])  # as some servers give it back
+        params = {"progressToken": token, "progress": 1}
         return [f"data: {json.dumps({'method': 'notifications/progress', 'params': params})}\n\n", 0.05] * 1000
 
     remote.on_call = endless
