@@ -4,28 +4,29 @@ import asyncio
 import json
 import os
 import re
+import select
 import shlex
-import socket
 import ssl
 import subprocess
 import sys
 import tempfile
-from contextlib import closing, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
+import anyio
 import pytest
+from temporalio.client import Client
 
 from dsh_agent.harness import Harness
 from dsh_core import CompositionError, Tree
 from dsh_sessions.seam import SessionError
-from tests.support import waiting
-from tests.support.engines import free_port
 from tests.support.model_server import call
 from tests.support.parts import DSH, program
+from tests.support.ports import reserved_port
 
 
 async def test_with_temporal_down_a_prompt_is_refused_and_never_runs(fleet, model, work, id):
-    nowhere = {"id": "temporal", "config": {"address": f"127.0.0.1:{free_port()}", "timeoutMs": 500}}
+    nowhere = {"id": "temporal", "config": {"address": f"127.0.0.1:{reserved_port()}", "timeoutMs": 500}}
     async with Harness.open("bare", "fleet", [nowhere]) as client:
         with pytest.raises(SessionError, match=r"(?s)Temporal at 127.0.0.1.*not accepted"):
             await client.run("Refused", id)
@@ -75,8 +76,10 @@ def behind_tls(tmp_path):
     return context, {"caFile": str(cert), "certFile": str(cert), "keyFile": str(key), "serverName": "temporal.test"}
 
 
-async def test_mutual_tls(fleet, behind_tls, model, work, id):
-    (context, files), sent = behind_tls, bytearray()
+@asynccontextmanager
+async def tls_proxy(context, fleet):
+    """Gives its address, and all that has been sent to the fleet's Temporal through it."""
+    sent = bytearray()
     host, port = fleet.env["TEMPORAL_ADDRESS"].split(":")
 
     async def pump(reader, writer, copy):
@@ -89,19 +92,39 @@ async def test_mutual_tls(fleet, behind_tls, model, work, id):
         from_engine, to_engine = await asyncio.open_connection(host, int(port))
         await asyncio.gather(pump(reader, to_engine, sent), pump(from_engine, writer, bytearray()))
 
+    with closing(await asyncio.start_server(relay, "127.0.0.1", 0, ssl=context)) as proxy:
+        yield f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}", sent
+
+
+async def test_mutual_tls(fleet, behind_tls, model, work, id):
+    context, files = behind_tls
+
     async def run(**config):
-        row = {"id": "temporal", "config": {"address": f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}", **config}}
+        row = {"id": "temporal", "config": {"address": address, **config}}
         async with Harness.open("bare", "fleet", [row]) as client:
             return await client.run("Go", id)
 
-    proxy = await asyncio.start_server(relay, "127.0.0.1", 0, ssl=context)
-    with closing(proxy):
+    async with tls_proxy(context, fleet) as (address, sent):
         with pytest.raises(SessionError, match="Temporal at") as refusal:  # the proxy's certificate is not trusted
             await run(apiKey="key-of-the-tests", timeoutMs=2000)
         assert not sent and "key-of-the-tests" not in str(refusal.value)
 
         model.will("Done.")
         assert (await run(**files)).text == "Done."
+
+
+async def test_a_worker_polls_and_finishes_a_turn_over_mutual_tls(new_fleet, behind_tls, model, work, id):
+    context, files = behind_tls
+    fleet = new_fleet({"id": "temporal", "config": files})
+    model.will("Done.")
+    async with tls_proxy(context, fleet) as (address, _), Harness.open("bare", "fleet") as client:
+        worker = fleet.start(TEMPORAL_ADDRESS=address)
+        await anyio.to_thread.run_sync(worker.ready)
+        assert (await client.run("Go", id)).text == "Done."
+        temporal = await Client.connect(fleet.env["TEMPORAL_ADDRESS"])
+        await temporal.get_workflow_handle(f"dsh/{id}").result()  # so the worker's reports got through too
+        worker.process.terminate()
+        assert await anyio.to_thread.run_sync(worker.process.wait) == 0
 
 
 REFUSES_EVERY_KEY = """
@@ -171,16 +194,17 @@ def test_dev_runs_a_task_with_a_builds_own_rows_and_leaves_nothing_running(model
                 assert password not in model.requests[-1].results[-1] + Path(data, "env").read_text()
                 status = ["sh", "-c", f". {data}/env; {shlex.join(acme)} fleet status"]
                 assert "serving" in subprocess.run(status, stdout=subprocess.PIPE, text=True).stdout
+                children = [os.pidfd_open(child) for child in _children(dev.pid)]
             finally:
                 dev.terminate()
-        ports = re.findall(r"127.0.0.1:(\d+)", Path(data, "env").read_text())
-        waiting.wait_until(lambda: not any(map(_is_open, ports)))
-        assert len(ports) == 2
+        assert len(children) == 3
+        for child in children:  # an engine still writes to its folder after it has closed its port
+            assert select.select([child], [], [], 60)[0], "It is still running."
+            os.close(child)
 
 
-def _is_open(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", int(port))) == 0
+def _children(pid):
+    return [int(child) for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()]
 
 
 def test_one_machine_imports_none_of_it(model, work, tmp_path):

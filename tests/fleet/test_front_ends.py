@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 from contextlib import ExitStack, asynccontextmanager
 
 import pytest
@@ -10,7 +9,6 @@ import pytest
 from tests.apps.test_every_front_end import PLUGIN, test_commands_skills_questions_notices_and_undo
 from tests.support import front_ends
 from tests.support import pi as real_pi
-from tests.support.parts import DSH
 from tests.support.terminal import chat
 
 __all__ = ["chat", "test_commands_skills_questions_notices_and_undo"]
@@ -25,7 +23,7 @@ def home(home, fleet, monkeypatch):
 
 
 @pytest.fixture(params=["headless", "chat", "web", "sdk", "acp", "pi"])
-def front_end(request, fleet, model, work, home, tmp_path, chat):
+def front_end(request, fleet, model, work, home, tmp_path, chat, id):
     (tmp_path / "mine.py").write_text(PLUGIN)
     rows = [{"id": "mine", "name": f"{tmp_path}/mine.py:mine"}, {"include": "fleet"}]
     patch = model.patch(tmp_path, *rows)
@@ -34,15 +32,18 @@ def front_end(request, fleet, model, work, home, tmp_path, chat):
     async def start():
         match request.param:
             case "headless":
-                yield front_ends.Headless(patch)
+                yield front_ends.Headless(patch, id)
             case "chat":
                 yield front_ends.Chat(chat(rows=rows))
             case "web":
                 async with front_ends.in_a_page(patch, work) as page:
                     yield page
-            case "sdk" | "acp":
-                kind = front_ends.Sdk if request.param == "sdk" else front_ends.Acp
-                async with front_ends.over_stdio(kind, patch, work) as client:
+            case "sdk":
+                async with front_ends.over_stdio(front_ends.Sdk, patch, work) as client:
+                    client.id = id
+                    yield client
+            case "acp":
+                async with front_ends.over_stdio(front_ends.Acp, patch, work) as client:
                     yield client
             case "pi":
                 (home / "cordis.patch.yml").write_text(json.dumps(rows))
@@ -52,5 +53,4 @@ def front_end(request, fleet, model, work, home, tmp_path, chat):
                     pi.project = work
                     yield front_ends.Pi(pi.rpc(**fleet.env))
 
-    yield start
-    subprocess.run([DSH, "sessions", "--patch", "postgres", "delete", "s"], capture_output=True)  # two use this id
+    return start

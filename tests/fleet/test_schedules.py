@@ -1,15 +1,21 @@
 import json
-from datetime import datetime
+import re
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-import anyio
 import pytest
-from temporalio.client import Client
+from temporalio.client import Client, ScheduleBackfill, ScheduleOverlapPolicy
 from temporalio.service import RPCError
 
 from dsh_sessions.seam import flush
-from tests.support.harness import logged, until
-from tests.support.model_server import call
+from tests.support.harness import logged, running, until
+from tests.support.model_server import Gate, Say, call
+
+
+async def handle_of(fleet, agent):
+    """Temporal's side of the first schedule that *agent* has set."""
+    name = logged(agent, "schedule/set")[0]["id"]
+    return (await Client.connect(fleet.env["TEMPORAL_ADDRESS"])).get_schedule_handle(f"dsh/{agent.id}/{name}")
 
 
 async def test_a_prompt_comes_later_with_no_client_asking(client, model, id):
@@ -27,13 +33,13 @@ async def test_a_schedule_is_temporals_and_can_be_changed_and_deleted(client, fl
         return model.requests[-1].results[-1]
 
     async with client.agent(id) as agent:
-        weekly = {"time": "07:30", "time_zone": "Asia/Tokyo", "weekdays": [7]}
+        time = f"{datetime.now(ZoneInfo('Asia/Tokyo')) + timedelta(hours=12):%H}:30"  # never due during the test
+        weekly = {"time": time, "time_zone": "Asia/Tokyo", "weekdays": [7]}
         said = await use("schedule_create", title="Plan", prompt="Plan the quince", weekly=weekly)
         upcoming = datetime.fromisoformat(said.rpartition(" ")[2].rstrip(".")).astimezone(ZoneInfo("Asia/Tokyo"))
-        assert f"{upcoming:%A %H:%M}" == "Sunday 07:30"
+        assert f"{upcoming:%A %H:%M}" == f"Sunday {time}"
 
-        name = logged(agent, "schedule/set")[0]["id"]
-        handle = (await Client.connect(fleet.env["TEMPORAL_ADDRESS"])).get_schedule_handle(f"dsh/{id}/{name}")
+        name, handle = logged(agent, "schedule/set")[0]["id"], await handle_of(fleet, agent)
         assert b"quince" not in (await handle.describe()).raw_description.SerializeToString()
 
         assert "Error" in await use("schedule_update", id=name, cron={"expression": "61 * * * *", "time_zone": "UTC"})
@@ -57,14 +63,46 @@ async def test_a_schedule_repeats_until_the_log_no_longer_has_it(client, fleet, 
     async with client.agent(id) as agent:
         await agent.run("Go")
         await until(agent, "turn/end", 3)
-        name = logged(agent, "schedule/set")[0]["id"]
-        handle = (await Client.connect(fleet.env["TEMPORAL_ADDRESS"])).get_schedule_handle(f"dsh/{id}/{name}")
-        agent.session.append("schedule/deleted", {"id": name})
+        agent.session.append("schedule/deleted", {"id": logged(agent, "schedule/set")[0]["id"]})
         await flush(agent.session)
-        with anyio.fail_after(30), pytest.raises(RPCError, match=r"not found|already completed"):
-            while await handle.describe():
-                await anyio.sleep(0.1)
+        types = [event.type for event in agent.session.events]
+        earlier = types[: types.index("schedule/deleted")].count("fleet/receipt")
+        await until(agent, "fleet/receipt", earlier + 2)  # that of the deletion, and that of the next run
+        with pytest.raises(RPCError, match=r"not found|already completed"):
+            await (await handle_of(fleet, agent)).describe()
         await agent.drive()
+
+
+async def test_missed_runs_come_as_one(client, fleet, model, id):
+    busy = Gate()
+    model.will(call("schedule_create", title="T", prompt="Tick", every_seconds=3600), Say("Set.", busy), "Tock.")
+    async with client.agent(id) as agent:
+        async with running(agent, "Go"):
+            await busy.arrival()
+            await until(agent, "schedule/set")
+            handle, receipts = await handle_of(fleet, agent), len(logged(agent, "fleet/receipt"))
+            now = datetime.now(UTC)
+            await handle.backfill(ScheduleBackfill(now - timedelta(hours=5.5), now - timedelta(hours=0.5)))
+            await until(agent, "fleet/receipt", receipts + 1)
+            caught_up = (await handle.describe()).info  # as after five hours in which Temporal was down
+            assert (caught_up.num_actions, caught_up.num_actions_skipped_overlap) == (1, 4)
+
+            await handle.trigger(overlap=ScheduleOverlapPolicy.ALLOW_ALL)  # while that run still waits for its turn
+            await until(agent, "fleet/receipt", receipts + 2)
+            assert len(agent.state.queue) == 1
+            busy.open()
+        await agent.drive()
+        await handle.delete()
+        assert len(logged(agent, "turn/end")) == 2 and model.requests[-1].texts()[-1].endswith("Tick")
+
+
+async def test_a_subagent_is_neither_offered_schedules_nor_allowed_one(client, model, id):
+    making = call("schedule_create", title="Tea", prompt="Pour the tea", after_seconds=3600)
+    model.will(call("subagent", description="Plan", prompt="Set a reminder"), making, "I cannot.", "Done.")
+    assert (await client.run("Go", id)).text == "Done."
+    parent, child, refused, _ = model.requests
+    assert "schedule_create" in parent.tools and not [name for name in child.tools if name.startswith("schedule")]
+    assert re.search("Error.*schedule_create", refused.results[0])
 
 
 async def test_a_bad_time_is_explained(client, model, id):

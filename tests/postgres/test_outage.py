@@ -10,7 +10,8 @@ from dsh_core import CompositionError
 from dsh_fleet.tables import Tables
 from dsh_postgres.seam import Unavailable
 from dsh_sessions.seam import LogEvent, SessionInfo, flush
-from tests.support.engines import PASSWORD, free_port
+from tests.support.engines import PASSWORD
+from tests.support.ports import reserved_port
 from tests.support.stores import postgres_store
 from tests.support.waiting import until
 
@@ -57,7 +58,7 @@ async def test_a_fleets_client_still_sees_running_output_after_a_crash(store, po
 
 
 async def test_an_outage_is_waited_for_then_named_and_the_session_opens_again(postgres, postgres_url, tmp_path, caplog):
-    async with postgres_store(patienceMs=1500) as impatient, postgres_store() as other:
+    async with postgres_store() as other, postgres_store(patienceMs=1500) as impatient:  # the first makes the tables
         session = await impatient.open("s", tmp_path)
         stored = session.append("plugin/stored", {})
         await flush(session)
@@ -127,6 +128,7 @@ async def test_what_was_stored_but_never_acknowledged_is_not_stored_twice(postgr
         assert [event.type for event in await store.read("s")] == ["plugin/added", "plugin/appended"]
 
 
+@pytest.mark.usefixtures("store")  # which makes the tables, with time to spare
 async def test_a_server_that_falls_silent_is_given_up_on(postgres, postgres_url, tmp_path):
     relay = Relay()
     async with (
@@ -153,7 +155,7 @@ async def test_a_server_that_falls_silent_is_given_up_on(postgres, postgres_url,
     ],
 )
 async def test_a_bad_address_is_refused_at_the_start_without_its_password(postgres, monkeypatch, url, complaint):
-    monkeypatch.setenv("DSH_POSTGRES_URL", url.format(port=postgres.port, closed=free_port()))
+    monkeypatch.setenv("DSH_POSTGRES_URL", url.format(port=postgres.port, closed=reserved_port()))
     with pytest.raises(CompositionError, match=complaint) as raised:
         async with postgres_store():
             pass

@@ -19,15 +19,10 @@ import psycopg
 import pytest
 
 from .parts import program
+from .ports import reserved_port
 from .waiting import wait_until
 
 PASSWORD = "s3cret-of-the-test-engine"
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 class Engine:
@@ -38,7 +33,7 @@ class Engine:
 
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="dsh-engine-"))  # pytest's own folders are closed to other users
-        self.port = free_port()
+        self.port = reserved_port()
         self.process = None
         self.account = {}
 

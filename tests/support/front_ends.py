@@ -18,8 +18,8 @@ ERASE_LINE = "\x15"
 class Headless:
     can_ask = False
 
-    def __init__(self, patch):
-        self._command = [DSH, "headless", "--patch", patch, "--session-id", "s"]
+    def __init__(self, patch, id="s"):
+        self._command = [DSH, "headless", "--patch", patch, "--session-id", id]
 
     async def say(self, text):
         done = subprocess.run([*self._command, text], stdin=subprocess.DEVNULL, capture_output=True, text=True)
@@ -82,6 +82,7 @@ class Rpc:
 
 class Sdk(Rpc):
     profile = "sdk"
+    id = "s"
 
     def begin(self, work):
         self.ask("initialize", capabilities=dict.fromkeys(("approvals", "questions", "commands", "items"), True))
@@ -92,8 +93,8 @@ class Sdk(Rpc):
         return {"answers": [question["options"][-1] for question in params["questions"]]}
 
     async def say(self, text):
-        self.ask("session/prompt", sessionId="s", contentBlocks=[{"type": "text", "text": text}])
-        self.ask("session/wait", sessionId="s")
+        self.ask("session/prompt", sessionId=self.id, contentBlocks=[{"type": "text", "text": text}])
+        self.ask("session/wait", sessionId=self.id)
         return self.told("session.item")
 
 

@@ -1,6 +1,5 @@
 """Real models on a loopback port. Import a fixture into a test module or a `conftest.py`."""
 
-import socket
 import subprocess
 import sys
 import time
@@ -10,6 +9,7 @@ from http.client import HTTPConnection
 import pytest
 
 from tests.support.parts import shared
+from tests.support.ports import reserved_port
 
 MODEL = "smollm2"
 
@@ -27,8 +27,7 @@ def granite(tmp_path_factory):
 
 
 def _serve(tmp_path_factory, *options):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = reserved_port()
     log = tmp_path_factory.mktemp("local-model") / "log"
     # One thread: llama.cpp's threads spin while they wait for each other, which is very slow on busy cores.
     command = [sys.executable, shared("local-model"), "--port", str(port), *options, "--", "--threads", "1"]
