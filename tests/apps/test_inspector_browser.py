@@ -62,6 +62,22 @@ def crasher(ctx):
         raise RuntimeError("the spring broke")
     ctx.spawn(tick)
 
+@plugin
+def owner(ctx):
+    @plugin(inject=["s0"])
+    def waiter(ctx):
+        pass
+
+    ctx.plugin(waiter)
+
+class Open(BaseModel, extra="allow"):
+    fails: bool = False
+
+@plugin(config=Open)
+def vendor(ctx, config):
+    if config.fails:
+        raise ValueError(f"{config.apiKeyProd} was rejected")
+
 def provider(number):
     return plugin(provides=[f"s{number}"])(lambda ctx: ctx.provide(f"s{number}", number))
 
@@ -138,9 +154,10 @@ def ui(page, plain):
         ui.reload()
 
     page.on("websocket", lambda socket: socket.on("framereceived", lambda frame: heard.append(frame)))
-    page.goto(served.url)
+    with page.expect_websocket() as opening:
+        page.goto(served.url)
     expect(ui.entries.first).to_be_visible()
-    ui.load = load
+    ui.load, ui.folder, ui.socket = load, folder, opening.value
     load(APP)
     yield ui
     assert heard and "hush" not in "".join(heard)
@@ -169,6 +186,42 @@ def test_a_state_comes_with_its_cause_and_the_line_responsible(ui):
     expect(ui.detail).to_contain_text(re.compile("failed.*parts.py:23the task .*the spring broke"))
     expect(ui.entries.first).to_contain_text(re.compile(r"Fault[\d:]+parts.py:23"))
     assert axe(ui.page) == []
+
+
+def test_a_nested_plugin_is_pending_until_its_service_comes(ui):
+    owner = APP + "- {id: owner, name: ./parts.py:owner}\n"
+    ui.load(owner)
+    expect(ui.tree.get_by_role("link").filter(has_text="waiter")).to_contain_text("pending")
+    expect(ui.detail).to_have_text(re.compile("^pending.*waiter.*It waits for the service 's0'"))
+    ui.detail.get_by_role("link", name="waiter").click()
+    expect(ui.detail.get_by_title("Nothing provides it")).to_have_text("s0")
+
+    ui.load(owner + "- {id: p0, name: ./parts.py:p0}\n")
+    expect(ui.detail).to_contain_text("active since generation")
+    expect(ui.detail.get_by_role("link", name="s0")).to_have_attribute("title", "from p0")
+    expect(ui.tree).not_to_contain_text("pending")
+
+
+def test_a_key_is_masked_under_an_odd_name_and_when_it_is_glued_to_its_name(ui):
+    ui.load(APP + "- {id: vendor, name: ./parts.py:vendor, config: {apiKeyProd: hush-prod}}")
+    ui.select("vendor")
+    expect(ui.value("apiKeyProd")).to_contain_text('"***"')
+    ui.load(APP + "- {id: vendor, name: ./parts.py:vendor, config: {apiKeyProd: hush-other, fails: true}}")
+    expect(ui.entries.first.locator(".problem")).to_contain_text("*** was rejected")
+    ui.load(APP + "- {id: clock, config: {zone: UTC, apiKey:hush-glued}}")
+    expect(ui.entries.first.locator(".problem")).to_contain_text("apiKey:***")
+    ui.load(APP + "- {id: vendor, name: ./parts.py:vendor, config: {apiKey:hush-taken}}")
+    expect(ui.value("apiKey:***")).to_be_visible()
+
+
+def test_a_click_is_not_lost_if_its_row_changes_between_press_and_release(ui):
+    ui.tree.locator('[data-key="crasher"]').hover()
+    ui.page.mouse.down()
+    (ui.folder / "app.yml").write_text(APP.replace(", disabled: true}", "}"))
+    with ui.socket.expect_event("framereceived", lambda frame: '"state": "failed"' in frame):
+        ui.page.get_by_role("button", name="Reload").dispatch_event("click")
+    ui.page.mouse.up()
+    expect(ui.detail).to_contain_text(re.compile("^crasherfailed"))
 
 
 def test_a_refusal_leads_with_its_python_line_and_the_bar_goes_to_it(ui):

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import ExitStack
-from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -10,6 +9,7 @@ from playwright.sync_api import expect
 from tests.support.browser import button, page, send, window
 from tests.support.harness import model, work
 from tests.support.model_server import Fail, Gate, Say, Think, call
+from tests.support.ports import reserved_port
 from tests.support.web import serving
 
 __all__ = ["model", "page", "window", "work"]
@@ -51,7 +51,7 @@ def test_a_turn_streams_and_shows_its_diff_and_cost(page, visit, model, work):
         Say("It is a **mug** now.", writing, "\n\n| a | b |\n|---|---|\n| 1 | 2 |", tokens=(970, 10)),
     )
     visit()
-    assert "token" not in page.url
+    expect(page).not_to_have_url(re.compile("token"))
     send(page, "Swap the cup")
     expect(page.get_by_text("Read it first.")).to_be_visible()
     thinking.open()
@@ -66,7 +66,8 @@ def test_a_turn_streams_and_shows_its_diff_and_cost(page, visit, model, work):
 
 def test_sessions_are_listed_and_resume_with_their_model_after_a_restart(page, visit, model):
     model.will("Plum.", Fail(401, "bad key"), "Still plum.")
-    first = visit()
+    port = str(reserved_port())
+    first = visit("--port", port)
     page.get_by_label("Model").select_option("mock/other")
     send(page, "Pick a word")
     expect(page.get_by_role("log")).to_contain_text("Plum.")
@@ -80,7 +81,7 @@ def test_sessions_are_listed_and_resume_with_their_model_after_a_restart(page, v
     expect(page.get_by_role("alert")).to_contain_text("Not connected")
     send(page, "Not lost")
     expect(page.get_by_label("Message")).to_have_value("Not lost")
-    visit("--port", str(urlsplit(first.origin).port))
+    visit("--port", port)
     page.get_by_role("link", name="Pick a word").click()  # perhaps before the page has connected again
     expect(page.get_by_role("log")).to_contain_text("Plum.")
     send(page, "Again")
@@ -282,4 +283,4 @@ def test_commands_menus_live_output_and_a_reason_for_a_denial(page, visit, model
     expect(log).not_to_contain_text("Written.")
     send(page, "/new")
     expect(log).not_to_contain_text("Hello.")
-    assert "session=" not in page.url
+    expect(page).not_to_have_url(re.compile("session="))

@@ -5,6 +5,7 @@ import io
 import os
 import random
 import re
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,7 +15,7 @@ from playwright.sync_api import expect
 
 from tests.conftest import PRIVATE_PREFIXES, PRIVATE_SUFFIXES
 from tests.support.browser import axe, button, page, send, window
-from tests.support.model_server import Call, Fail, Gate, ModelServer, Say, Think, call
+from tests.support.model_server import PATIENCE, Call, Fail, Gate, ModelServer, Say, Think, call
 from tests.support.web import serving
 
 __all__ = ["page", "window"]
@@ -41,6 +42,10 @@ DROP_SOON = """() => {
     this.close();
   };
   dispatchEvent(new Event("focus"));
+}"""
+NOTE_COPYING = """() => {
+  const write = navigator.clipboard.writeText.bind(navigator.clipboard);
+  navigator.clipboard.writeText = (text) => (window.copying = write(text));
 }"""
 GIVE_FILE = """([kind, name, type, data]) => {
   const transfer = new DataTransfer();
@@ -81,7 +86,8 @@ def work(site):
 def box(page, site):
     page.goto(site.url)
     expect(page.get_by_label("Model")).to_have_value("mock/m")
-    return page.get_by_label("Message")
+    yield page.get_by_label("Message")
+    expect(page.locator("#activity")).to_be_hidden()  # a turn that went on would be in the next test's way
 
 
 @pytest.fixture
@@ -129,6 +135,7 @@ def test_a_long_command_is_shown_whole_or_with_a_notice(page, log, model):
     page.locator(".ask .body").press("End")
     expect(notice).to_be_hidden()
     button(page, "Stop").click()
+    finishes(page, "Stopped.")
 
 
 def test_an_approval_is_exact_and_a_hidden_secret_is_marked(page, log, model):
@@ -202,6 +209,17 @@ def test_a_pick_is_not_undone_by_a_frame_that_crossed_it(page, box):
     assert page.get_by_label("Sandbox").evaluate(script) == {"plan": True, "sandbox": "read-only"}
 
 
+@pytest.mark.parametrize("address", ["view=inspector", "session=elsewhere"])
+def test_a_followed_link_is_not_undone_by_a_frame_that_crossed_it(page, box, address):
+    script = """async (address) => {
+        const { publish } = await import(new URL("link.js", document.querySelector("script[src]").src));
+        Object.assign(document.createElement("a"), { href: `#${address}` }).click();
+        publish({ signals: [{ session: "just-begun", first: true }] });
+        return location.hash;
+    }"""
+    assert address in page.evaluate(script, address)
+
+
 def test_options_stay_with_the_draft_and_a_draft_with_its_session(page, box, log, model, work):
     model.will(call("write", file_path="planned.txt", content=""), "I may only plan.")
     page.get_by_label("Plan first").check()
@@ -242,6 +260,28 @@ def test_a_failed_turn_is_sent_again_by_one_click(page, box, log, model):
     button(page, "Retry").click()
     finishes(page, "Said again.")
     expect(page.locator("#items > :not(.spent)")).to_have_text(["Try", "Said again."])
+
+
+def test_a_model_that_hangs_before_its_first_token_is_timed_and_can_be_stopped(page, log, model):
+    asked, released = threading.Event(), threading.Event()
+
+    def hang(request):  # not even the response's headers are sent
+        asked.set()
+        released.wait(PATIENCE)
+        return "Too late."
+
+    model.will(hang, "Awake.")
+    send(page, "Anyone there?")
+    assert asked.wait(PATIENCE)
+    expect(page.locator(".doing")).to_have_text(re.compile(r"^Working([2-9]|\d\d)s$"))
+    page.reload()
+    assert page.locator("#elapsed").inner_text() not in ("0s", "1s")
+    button(page, "Stop").click()
+    expect(log).to_contain_text("Stopped.")
+    released.set()
+    button(page, "Continue").click()
+    finishes(page, "Awake.")
+    expect(log).not_to_contain_text("Too late.")
 
 
 def test_images_are_pasted_or_dropped_and_reach_the_model(page, box, log, model):
@@ -338,6 +378,7 @@ def test_a_reconnection_keeps_the_answer_being_typed_and_the_place_being_read(pa
     expect(answer).to_have_value("Half an ans")
     expect(answer).to_be_focused()
     button(page, "Stop").click()
+    finishes(page, "Stopped.")
 
 
 def test_a_typed_answer_replaces_the_option_and_the_next_question_is_still_asked(page, log, model):
@@ -378,8 +419,9 @@ def test_markdown_has_colours_copying_links_tasks_and_cjk_emphasis(page, window,
     assert [task.is_checked() for task in log.get_by_role("checkbox").all()] == [True, False]
     expect(log.locator("[data-colour=keyword]")).to_have_text(["def", "return"])
     window.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.evaluate(NOTE_COPYING)
     log.get_by_label("Copy the code").click()
-    assert page.evaluate("navigator.clipboard.readText()") == code
+    assert page.evaluate("copying.then(() => navigator.clipboard.readText())") == code
 
 
 def test_a_toast_goes_by_itself(page, log):

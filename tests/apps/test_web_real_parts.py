@@ -1,8 +1,8 @@
 """The page in real Chromium, as its server comes and goes, and with a real model, MCP server and sandbox."""
 
 import json
-from urllib.parse import urlsplit
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import button, page, send, window
@@ -10,11 +10,13 @@ from tests.support.harness import model, work
 from tests.support.local_model import local_model
 from tests.support.model_server import call
 from tests.support.parts import program
+from tests.support.ports import reserved_port
 from tests.support.web import serving
 
 __all__ = ["local_model", "model", "page", "window", "work"]
 
 
+@pytest.mark.timeout(420)  # the model's start counts too
 def test_a_real_model_answers_and_its_overflow_is_explained(page, local_model, work, tmp_path):
     models = [{"id": "smollm2", "contextWindow": 8192}]
     route = {"api": "openai-completions", "baseURL": f"{local_model}/v1", "models": models}
@@ -88,8 +90,8 @@ def test_with_no_key_a_message_is_kept_and_one_click_sends_it_once_there_is_one(
 def test_a_tab_says_why_it_is_out_of_date_and_returns_when_it_can(page, window, model, work, tmp_path):
     model.will("Back.")
     alert, health = page.get_by_role("alert"), page.get_by_role("status")
-    patch = model.patch(tmp_path)
-    with serving("web", "--watch", "--patch", patch, "--sandbox", "read-only", cwd=work) as first:
+    web = "web", "--patch", model.patch(tmp_path), "--port", str(reserved_port())
+    with serving(*web, "--watch", "--sandbox", "read-only", cwd=work) as first:
         page.goto(first.url)
         expect(health).to_contain_text("generation 1")
         model.patch(tmp_path, {"id": "web-ui", "disabled": True})
@@ -105,7 +107,7 @@ def test_a_tab_says_why_it_is_out_of_date_and_returns_when_it_can(page, window, 
         expect(page.get_by_label("Sandbox")).to_have_value("read-only")
 
     expect(health).to_have_text("out of date")
-    with serving("web", "--patch", patch, "--port", str(urlsplit(first.origin).port), cwd=work) as second:
+    with serving(*web, cwd=work) as second:
         expect(alert).to_contain_text("dsh has restarted")
         with window.new_page() as other:
             other.goto(second.url)

@@ -11,6 +11,7 @@ import { ask, href, on, publish, settle, state } from "./link.js";
 import { settleUnconfirmed } from "./outbox.js";
 
 let wanted; // the session that the server was last asked for
+let opening = 0; // while one has not been answered, frames are still about the session before it
 
 on("chat off route", async (frame) => {
   const session = state.route.session ?? "";
@@ -20,7 +21,9 @@ on("chat off route", async (frame) => {
   if (!state.chat || !state.connected || state.off || (session === wanted && !reconnected)) return;
   wanted = session;
   if (!reconnected) focusBox();
+  opening++;
   const { error, lost } = await ask("open", { session, ...draft.choices });
+  opening--;
   if (error && !lost && session && session === wanted) settle({ session: "" });
   if (reconnected && !lost) settleUnconfirmed();
 });
@@ -28,7 +31,7 @@ on("chat off route", async (frame) => {
 on("signals", ({ signals }) => {
   for (const { session, first, draft: text } of signals) {
     if (first) moveDraft(session);
-    if (session !== undefined) {
+    if (session !== undefined && !opening) {
       wanted = session;
       settle({ session });
     }

@@ -39,6 +39,21 @@ export function show(parent, ...children) {
   if (key) parent.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
 }
 
+/** Resolves once no control is held down. One that moves or is redrawn between press and release gets no click. */
+export let unpressed = Promise.resolve();
+let release;
+
+addEventListener("pointerdown", ({ button, target }) => {
+  if (release || button !== 0 || !target.closest("a, button, label, summary")) return;
+  unpressed = new Promise((resolve) => (release = resolve));
+});
+for (const type of ["pointerup", "pointercancel", "contextmenu", "blur"]) {
+  addEventListener(type, () => {
+    if (release) setTimeout(release); // after the click
+    release = undefined;
+  });
+}
+
 const TOAST_MS = 10_000;
 const MOST_TOASTS = 4;
 

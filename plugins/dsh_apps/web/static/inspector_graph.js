@@ -38,10 +38,10 @@ export function drawGraph() {
   show(canvas, isNear ? neighbourhood(chosen) : whole(rows));
   show(scope, hasNeighbours && [scopeLink("", "Neighbours", isNear), scopeLink("all", "All rows", !isNear)]);
 
-  // The user's zoom lasts until there is another picture to look at.
+  // The user's zoom lasts until there is another picture to look at. It is measured once the view is shown.
   const picture = `${state.route.view} ${rows.length > 0} ${isNear ? chosen.id : ""}`;
-  if (drawn.picture !== picture) requestAnimationFrame(resetZoom);
-  if (drawn.picture !== picture || drawn.id !== chosen.id) requestAnimationFrame(centreSelection);
+  if (drawn.picture !== picture) queueMicrotask(resetZoom);
+  if (drawn.picture !== picture || drawn.id !== chosen.id) queueMicrotask(centreSelection);
   drawn = { picture, id: chosen.id };
 }
 

@@ -44,7 +44,7 @@ export function drawTimeline() {
   const hadFocus = timeline.contains(document.activeElement);
   show(timeline, reports.toReversed().map(entry));
   if (hadFocus && !timeline.contains(document.activeElement)) timeline.focus({ preventScroll: true });
-  if (state.route.report) requestAnimationFrame(reveal);
+  if (state.route.report) queueMicrotask(reveal);
 }
 
 /** Go to the entry that the address names, then forget it, so that the same link works again. */

@@ -14,7 +14,7 @@ export function drawTree() {
   show(tree, rows.length ? rows.map((row) => entry(row, stop)) : h("p.faint", {}, "No row matches."));
   if (revealed !== selected()?.id) {
     revealed = selected()?.id;
-    requestAnimationFrame(() => tree.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" }));
+    queueMicrotask(() => tree.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" }));
   }
 }
 

@@ -1,6 +1,6 @@
 // The connection to the server, and the page's address.
 
-import { toast } from "./dom.js";
+import { toast, unpressed } from "./dom.js";
 
 const MESSAGE_BYTES = 2 ** 20;
 const RETRY_MS = 500;
@@ -76,13 +76,14 @@ function connect() {
     refused = new Set();
     publish({ connected: true, link: "open" });
   };
-  socket.onmessage = ({ data }) => {
+  socket.onmessage = async ({ data }) => {
+    await unpressed;
     const { reply, ...frame } = JSON.parse(data);
     pending.get(reply?.id)?.(reply);
     pending.delete(reply?.id);
     publish(frame);
   };
-  socket.onclose = () => (state.connected ? dropped() : failed(token));
+  socket.onclose = () => unpressed.then(() => (state.connected ? dropped() : failed(token)));
 }
 
 function dropped() {
@@ -103,7 +104,7 @@ async function failed(token) {
 }
 
 export function start() {
-  addEventListener("hashchange", readAddress);
+  addEventListener("popstate", readAddress); // `hashchange` comes later, when a key or a frame may have got in first
   readAddress();
   connect();
 }
