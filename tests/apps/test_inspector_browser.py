@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import axe, page, window
+from tests.support.browser import axe, finishes, page, window
 from tests.support.harness import model, work
 from tests.support.model_server import call
 from tests.support.parts import program
@@ -318,7 +318,7 @@ def harness(page, model, work):
         page.keyboard.press("Alt+1")
         page.locator("#message").fill(text)
         page.keyboard.press("Enter")
-        expect(page.get_by_role("log")).to_contain_text(answer)
+        finishes(page, answer)
         page.keyboard.press("Alt+2")
 
     with ExitStack() as stack:

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 import aiohttp
 import pytest
 
-from dsh_core import CompositionError, Tree
+from dsh_core import CompositionError, Tree, plugin
 from tests.support.harness import work
 from tests.support.parts import DSH
 from tests.support.web import Served, connected, serving
@@ -214,6 +214,16 @@ async def test_secrets_never_reach_the_page(page, work, monkeypatch):
 async def test_the_page_stays_connected_when_the_inspector_itself_restarts(served, page, work):
     assert (await edit(page, work, "box.example", "new.example"))["started"] == ["inspector"]
     assert [(await fetch(served, Host=host))[0] for host in ("box.example", "new.example")] == [403, 200]
+
+
+async def test_a_page_that_outlasts_the_tree_is_told_so_and_nothing_is_logged(capsys, caplog):
+    @plugin(inject=["web-hub"])
+    def slow_to_go(ctx):
+        ctx.effect(lambda: page.until(lambda: page.state["off"]))
+
+    async with AsyncExitStack() as stack, Tree.open([{"name": "app-web-inspector"}, {"name": slow_to_go}]):
+        page = await stack.enter_async_context(connected(Served.announced(capsys.readouterr().err)))
+    assert page.state["off"] == "dsh is stopping." and not caplog.text
 
 
 async def test_moving_to_a_port_in_use_is_refused(tree):

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import button, page, send, window
+from tests.support.browser import button, finishes, page, send, window
 from tests.support.harness import model, work
 from tests.support.model_server import Fail, Gate, Say, Think, call
 from tests.support.ports import reserved_port
@@ -70,7 +70,7 @@ def test_sessions_are_listed_and_resume_with_their_model_after_a_restart(page, v
     first = visit("--port", port)
     page.get_by_label("Model").select_option("mock/other")
     send(page, "Pick a word")
-    expect(page.get_by_role("log")).to_contain_text("Plum.")
+    finishes(page, "Plum.")
     page.get_by_role("link", name="New session").click()
     expect(page.get_by_role("log")).to_be_empty()
     send(page, "Something else")
@@ -211,7 +211,7 @@ def test_edits_appear_in_the_inspector_while_an_answer_streams(page, visit, mode
     gate.open()
     expect(oldest).not_to_contain_text("draining")
     page.get_by_label("Views").get_by_text("Chat").click()
-    expect(page.get_by_role("log")).to_contain_text("Begun and ended.")
+    finishes(page, "Begun and ended.")
     send(page, "Again")
     expect(page.get_by_role("log")).to_contain_text("Kindly.")
     assert "Be brief." in model.requests[0].system and "Be kind." in model.requests[1].system
@@ -222,7 +222,7 @@ def test_a_commands_edit_to_the_harness_loads_only_once_it_is_accepted(page, vis
     model.will(call("bash", command="sed -i s/brief/bold/ style.py"), "Edited.")
     visit("--sandbox", "danger-full-access", rows=[{"id": "style", "name": "./style.py:style"}])
     send(page, "Edit")
-    expect(page.get_by_role("log")).to_contain_text("Edited.")
+    finishes(page, "Edited.")
     page.keyboard.press("Alt+2")
     latest = page.get_by_label("Generations").get_by_role("listitem").first
 
@@ -262,14 +262,13 @@ def test_commands_menus_live_output_and_a_reason_for_a_denial(page, visit, model
     send(page, "/help")
     expect(log.get_by_role("cell", name="/diff [last | TURN]")).to_be_visible()
     send(page, "First")
-    expect(log).to_contain_text("Hello.")
-    expect(button(page, "Stop")).to_be_hidden()
+    finishes(page, "Hello.")
     send(page, "Write")
     page.get_by_label("Reason for denying").fill("Use bash.")
     button(page, "Deny").click()
     expect(page.locator(".call .live")).to_have_text("early")
     (work / "go").touch()
-    expect(log).to_contain_text("Written.")
+    finishes(page, "Written.")
     expect(page.locator(".status").first).to_have_text("denied")
     assert "Use bash." in model.requests[-1].results[0]
 

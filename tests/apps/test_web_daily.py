@@ -14,7 +14,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.conftest import PRIVATE_PREFIXES, PRIVATE_SUFFIXES
-from tests.support.browser import axe, button, page, send, window
+from tests.support.browser import axe, button, finishes, page, send, window
 from tests.support.model_server import PATIENCE, Call, Fail, Gate, ModelServer, Say, Think, call
 from tests.support.web import serving
 
@@ -93,11 +93,6 @@ def box(page, site):
 @pytest.fixture
 def log(page, box):
     return page.get_by_role("log")
-
-
-def finishes(page, text):
-    expect(page.get_by_role("log")).to_contain_text(text)
-    expect(button(page, "Undo")).to_be_visible()
 
 
 def reconnect(page):

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import re
-import select
 import shlex
 import ssl
 import subprocess
@@ -20,6 +19,7 @@ from temporalio.client import Client
 from dsh_agent.harness import Harness
 from dsh_core import CompositionError, Tree
 from dsh_sessions.seam import SessionError
+from tests.support import waiting
 from tests.support.model_server import call
 from tests.support.parts import DSH, program
 from tests.support.ports import reserved_port
@@ -194,17 +194,22 @@ def test_dev_runs_a_task_with_a_builds_own_rows_and_leaves_nothing_running(model
                 assert password not in model.requests[-1].results[-1] + Path(data, "env").read_text()
                 status = ["sh", "-c", f". {data}/env; {shlex.join(acme)} fleet status"]
                 assert "serving" in subprocess.run(status, stdout=subprocess.PIPE, text=True).stdout
-                children = [os.pidfd_open(child) for child in _children(dev.pid)]
+                children = {pid for pid, parent in _parents().items() if parent == dev.pid}
             finally:
                 dev.terminate()
         assert len(children) == 3
-        for child in children:  # an engine still writes to its folder after it has closed its port
-            assert select.select([child], [], [], 60)[0], "It is still running."
-            os.close(child)
+        waiting.wait_until(lambda: not children & _parents().keys(), 60)  # an engine writes after closing its port
 
 
-def _children(pid):
-    return [int(child) for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()]
+def _parents():
+    """The parent of each process that has not ended."""
+    parents = {}
+    for file in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            state, parent, *_ = (file / "stat").read_text(errors="replace").rpartition(")")[2].split()
+            if state != "Z":
+                parents[int(file.name)] = int(parent)
+    return parents
 
 
 def test_one_machine_imports_none_of_it(model, work, tmp_path):

@@ -61,3 +61,9 @@ def send(page, text):
 
 def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
+
+
+def finishes(page, text):
+    """An answer shows before its turn has ended, and a message sent in between would be steering."""
+    expect(page.get_by_role("log")).to_contain_text(text)
+    expect(button(page, "Undo")).to_be_visible()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, validate_call
 from pydantic_core import from_json
 
-from dsh_core import REPORT, STATE, Context, command_name, mask, optional, plugin
+from dsh_core import REPORT, STATE, Context, ContextError, command_name, mask, optional, plugin
 
 from ._hub import CHAT, HUB, Chat, Command, Frame, Hub, Page, Refused
 from ._inspection import Inspection
@@ -80,9 +80,12 @@ class Inspector:
 
     def _why_off(self) -> str:
         """For an instance that has retired. Empty if a successor is about to take over."""
-        with self._ctx.tree.lease() as gen:
-            if gen.get(HUB) is self._hub:
-                return ""
+        try:
+            with self._ctx.tree.lease() as gen:
+                if gen.get(HUB) is self._hub:
+                    return ""
+        except ContextError:  # the tree has closed, and the socket closes only when its turn comes
+            return f"{command_name()} is stopping."
         return f"This page is off, since the row {self._ctx.id!r} is not running. It returns when that row is enabled."
 
     def _chat(self) -> Chat | None:
