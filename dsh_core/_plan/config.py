@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from .._model.errors import CompositionError, Problem, describe, suggest
 from .._model.masking import mask
@@ -81,8 +81,7 @@ def _problem(row: Row, model: type[BaseModel], detail: Mapping[str, Any]) -> Pro
     path, value = _written(row.config, detail["loc"])
     cause = detail["msg"].removeprefix("Value error, ").rstrip(".") + "."
     if detail["type"] == "extra_forbidden":
-        keys = (field.alias or name for name, field in config_fields(model))
-        cause = "unknown key." + (suggest(str(path[-1]), keys) or " Remove it.")
+        cause = f"unknown key.{_advice_on_unknown(model, path)}"
     elif detail["type"] == "missing":
         path, cause = (*path, detail["loc"][-1]), "this key is required. Add it."
     elif detail["type"] == "string_type" and isinstance(value, bool | int | float):
@@ -91,6 +90,27 @@ def _problem(row: Row, model: type[BaseModel], detail: Mapping[str, Any]) -> Pro
         cause += suggest(str(value), detail["ctx"]["expected"].split("'")[1::2])
     key = ".".join(map(str, ("config", *path)))
     return Problem(f"{row.id!r}: {key}: {cause}", row.where("config", *path), row.id, "config")
+
+
+def _advice_on_unknown(model: type[BaseModel], path: Sequence[str | int]) -> str:
+    written = str(path[-1])
+    if any(written == (field.alias or name) for name, field in config_fields(model)):
+        return " It belongs elsewhere in this config: move it, or remove it."
+    return suggest(written, _keys_at(model, path[:-1])) or " Remove it."
+
+
+def _keys_at(annotation: Any, path: Sequence[str | int]) -> Iterator[str]:
+    """The keys that a value of this type takes at *path*."""
+    fields = getattr(annotation, "model_fields", {}) if isinstance(annotation, type) else {}
+    for name, field in fields.items():
+        if not path:
+            yield field.alias or name
+        elif path[0] in (name, field.alias):
+            yield from _keys_at(field.annotation, path[1:])
+    origin = get_origin(annotation)
+    is_container = isinstance(origin, type) and issubclass(origin, Collection)  # and not a union, which takes no step
+    for part in get_args(annotation):
+        yield from _keys_at(part, path[1:] if is_container else path)
 
 
 def _written(value: Any, location: KeyPath) -> tuple[KeyPath, Any]:

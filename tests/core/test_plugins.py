@@ -132,6 +132,24 @@ async def test_every_config_problem_is_listed_and_the_old_instance_stays():
     assert error.__cause__ is None and error.__context__ is None
 
 
+@pytest.mark.parametrize(
+    ("key", "advice"),
+    [
+        ("attemps", "Did you mean 'attempts'?"),
+        ("greeting", "It belongs elsewhere in this config: move it, or remove it."),
+        ("greting", "Remove it."),
+    ],
+)
+async def test_only_a_key_that_fits_in_its_place_is_suggested(key, advice):
+    class Routed(Config):
+        routes: dict[str, list[Retry] | None] = {}
+
+    async with tree_of() as tree:
+        routed = plugin(config=Routed)(lambda ctx, config: None)
+        error = await refused(change(tree, "add", "a", routed, config={"routes": {"r": [{key: 1}]}}))
+    assert f"config.routes.r.0.{key}: unknown key. {advice}" in str(error)
+
+
 async def test_a_model_that_allows_extras_gets_them():
     class Open(BaseModel):
         model_config = ConfigDict(extra="allow")
