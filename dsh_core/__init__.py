@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ._cli import main
-    from ._cli._brand import command_name
     from ._cli._options import add_option, given_options, parse_options
     from ._live.child import Child
     from ._live.generation import Generation
     from ._live.inspection import RowInfo
     from ._live.settings import Setting
+    from ._model.brand import command_name, say
     from ._model.checks import CHECKS, Finding, Restriction
     from ._model.errors import Cause, CompositionError, ContextError, Problem, ServiceError
     from ._model.flag import Flag
@@ -66,12 +66,13 @@ __all__ = [
     "parse_options",
     "plugin",
     "resumable",
+    "say",
 ]
 
 _MODULES = {
     "_cli": "main",
-    "_cli._brand": "command_name",
     "_cli._options": "add_option given_options parse_options",
+    "_model.brand": "command_name say",
     "_model.checks": "CHECKS Finding Restriction",
     "_model.handover": "Handover resumable",
     "_live.child": "Child",

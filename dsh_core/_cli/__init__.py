@@ -7,9 +7,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from . import _brand
+from .._model import brand
+from .._model.brand import Brand, say
 from ._arguments import Launch, parse
-from ._brand import Brand, say
 
 
 def main(
@@ -27,7 +27,7 @@ def main(
     so that the command sees the build's rows. *terminal* is the command to run at a terminal when none is given.
     *name*, *version* and *description* are for messages, `--version` and `--help`.
     """
-    _brand.current = Brand(name, profile, terminal, version, description)
+    brand.current = Brand(name, profile, terminal, version, description)
     words = list(sys.argv[1:] if argv is None else argv)
     gc.disable()  # start-up makes little garbage, and many objects for a collection to walk
     try:
@@ -86,6 +86,6 @@ def _same_command(words: list[str]) -> list[str]:
     if words == sys.argv[1:] and sys.argv[0] not in ("", "-"):
         return [sys.executable, *sys.orig_argv[1:]]
     # The program made up the arguments, or came from standard input. Running it again could do anything.
-    call = f"main({words!r}, **{_brand.current._asdict()!r})"
+    call = f"main({words!r}, **{brand.current._asdict()!r})"
     program = f"import sys; sys.path[:] = {sys.path!r}; from dsh_core import main; sys.exit({call})"
     return [sys.executable, "-c", program]

@@ -8,7 +8,8 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from . import _brand
+from .._model import brand
+from .._model.brand import command_name
 from ._product import product
 
 if TYPE_CHECKING:
@@ -51,13 +52,13 @@ class Launch(argparse.Namespace):
     @property
     def title(self) -> str:
         """The composition that was asked for, or the default one."""
-        return self.profile if self.profile is not None else _brand.current.profile or product()["profile"]
+        return self.profile if self.profile is not None else brand.current.profile or product()["profile"]
 
     @property
     def layers(self) -> list[Layer]:
         from .._composition import Command, is_name
 
-        build = _brand.current.profile
+        build = brand.current.profile
         if build and self.title != build and is_name(self.title):
             return [Command(build, self.title), *self.patch]
         return [self.title, *self.patch]
@@ -92,18 +93,18 @@ def parse(words: list[str]) -> Launch:
 
 
 def _terminal_profile() -> str:
-    return _brand.current.terminal or _brand.current.profile or product()["terminal"]
+    return brand.current.terminal or brand.current.profile or product()["terminal"]
 
 
 def _refuse_lookalike(profile: str | None, words: list[str]) -> None:
     """A composition that was taken for a task would run with none of its restrictions."""
     from .._model.home import home
 
-    name = _brand.current.name
+    name = command_name()
     word = profile or (words[0] if words else "")
     patch = os.path.join(home(), product()["profilePatch"].replace("{profile}", word))
     if os.path.basename(word) == word and os.path.isfile(patch) and word not in _installed():
-        default = _brand.current.profile or product()["profile"]
+        default = brand.current.profile or product()["profile"]
         fix = f"{word!r} is not installed, but has a patch. To apply that, write: {name} {default} --patch {patch}"
     elif profile is None and word.lower().endswith((".yml", ".yaml")) and os.path.isfile(word):
         fix = f"to run this file, write: {name} --profile {word}"
@@ -143,11 +144,11 @@ def _patch(text: str) -> str:
 
 
 def _parser() -> argparse.ArgumentParser:
-    brand = _brand.current
-    terminal, elsewhere = _terminal_profile(), brand.profile or product()["profile"]
+    build = brand.current
+    terminal, elsewhere = _terminal_profile(), build.profile or product()["profile"]
     default = elsewhere if terminal == elsewhere else f"{terminal} at a terminal, and {elsewhere} elsewhere"
-    description = brand.description or f"Run a composition of plugins. With no command: {default}."
-    parser = argparse.ArgumentParser(brand.name, _USAGE, description, allow_abbrev=False)
+    description = build.description or f"Run a composition of plugins. With no command: {default}."
+    parser = argparse.ArgumentParser(build.name, _USAGE, description, allow_abbrev=False)
     _layer_options(parser)
     parser.add_argument("--watch", action="store_true", help="reload YAML and plugin code on every save")
     parser.add_argument(
@@ -170,7 +171,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _tool_parser(tool: str) -> argparse.ArgumentParser:
     description = f"{_TOOLS[tool][0].upper()}{_TOOLS[tool][1:]}."
-    parser = argparse.ArgumentParser(f"{_brand.current.name} {tool}", description=description, allow_abbrev=False)
+    parser = argparse.ArgumentParser(f"{command_name()} {tool}", description=description, allow_abbrev=False)
     if tool in ("check", "tree", "freeze", "schema"):
         _layer_options(parser)
         parser.add_argument("profile", nargs="?", default=argparse.SUPPRESS, help="the same as --profile")
@@ -197,7 +198,7 @@ class _Version(argparse.Action):
 
         from .._code.entry_points import DISTRIBUTION
 
-        print(_brand.current.name, _brand.current.version or version(DISTRIBUTION))
+        print(command_name(), brand.current.version or version(DISTRIBUTION))
         raise SystemExit(0)
 
 
@@ -210,5 +211,5 @@ def _installed() -> Mapping[str, object]:
 def _commands() -> str:
     lines = ["commands:", *(f"  {name:<21} {summary}" for name, summary in _TOOLS.items())]
     names = _installed().keys() - {name + _COMMAND for name in _installed()}
-    heading = f"installed compositions ({_brand.current.name} NAME --help):"
+    heading = f"installed compositions ({command_name()} NAME --help):"
     return "\n".join([*lines, "", heading, "  " + ", ".join(sorted(names))])

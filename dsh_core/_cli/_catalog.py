@@ -11,10 +11,10 @@ from typing import Any
 from .._code import Code
 from .._code.entry_points import COMPOSITIONS, PLUGINS, installed
 from .._composition import GROUP_NAME
+from .._model.brand import command_name
 from .._model.errors import CompositionError, Problem, suggest
 from .._model.plugin import Plugin
 from .._model.row import Row
-from . import _brand
 from ._described import WithDocstrings
 
 
@@ -23,7 +23,7 @@ def load(names: Sequence[str] = ()) -> dict[str, Plugin | str]:
     known = sorted(installed(PLUGINS))
     for name in names:
         if name not in known:
-            hint = f" {_brand.current.name} tree shows each row's plugin. If this is a task, put it all in quotes."
+            hint = f" {command_name()} tree shows each row's plugin. If this is a task, put it all in quotes."
             fix = suggest(name, known) or hint
             raise CompositionError([Problem(f"no plugin named {name!r} is installed.{fix}")])
     with closing(Code(False)) as code:

@@ -6,9 +6,9 @@ started for a moment, and with `--start` all are.
 
 from __future__ import annotations
 
+from .._model.brand import say
 from .._model.errors import CompositionError, Problem
 from ._arguments import Launch
-from ._brand import say
 from ._planned import Planned, plan
 from ._rehearsal import harmless_rows, rehearse, rehearse_only
 

@@ -11,8 +11,8 @@ from packaging.requirements import Requirement
 
 from .._code.entry_points import COMPOSITIONS, DISTRIBUTION, PLUGINS, installed
 from .._composition._requires import closure
+from .._model.brand import say
 from ._arguments import Launch
-from ._brand import say
 from ._planned import Planned, plan
 
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from .._model.brand import command_name
 from .._model.errors import CompositionError, Problem
 from .._model.keys import Point
 from .._model.masking import MASK, is_secret_name, mask
-from . import _brand
 from ._arguments import OPTIONS
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def parse_options(ctx: Context, parser: ArgumentParser, argv: Sequence[str]) -> 
     """
     command, space, rest = parser.prog.partition(" ")
     if command == "dsh":
-        parser.prog = _brand.current.name + space + rest
+        parser.prog = command_name() + space + rest
     with ctx.lease() as gen:
         added = gen.contributions(_ADDED)
     group = parser.add_argument_group("options from plugins")

@@ -12,11 +12,11 @@ from .._composition import Composition, compose
 from .._live import inspection
 from .._live.advice import dropped_restrictions
 from .._live.inspection import RowInfo
+from .._model.brand import say
 from .._model.errors import CompositionError, Problem
 from .._plan.graph import Graph
 from .._plan.plan import Plan
 from ._arguments import Launch
-from ._brand import say
 
 
 @dataclass(frozen=True, slots=True)

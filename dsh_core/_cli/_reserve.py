@@ -13,7 +13,7 @@ from pathlib import Path
 
 from .._code.entry_points import site_folders
 from .._code.fixed import namespace
-from . import _brand
+from .._model import brand
 from ._parent import Parent
 
 _NEEDED_BY_EVERY_TREE = (
@@ -63,7 +63,7 @@ class Reserve:
 
 def _is_plain_dsh() -> bool:
     """Any other program runs code of its own before `main`, and there is no telling what that has read."""
-    return os.path.basename(sys.argv[0]) == "dsh" and _brand.current == _brand.Brand()
+    return os.path.basename(sys.argv[0]) == "dsh" and brand.current == brand.Brand()
 
 
 def _read_at_start() -> set[str]:

@@ -18,15 +18,15 @@ import anyio
 
 from .._composition import compose, is_name, remembered
 from .._live.own_loop import OwnLoop
+from .._model.brand import command_name, say
 from .._model.errors import CompositionError, describe
 from .._model.handover import Handover, Resumable
 from .._model.keys import MAIN
 from .._model.masking import mask
 from .._model.report import Report
 from .._tree import Tree
-from . import _brand, _stopping
+from . import _stopping
 from ._arguments import Launch
-from ._brand import say
 from ._signals import Signals
 from ._stand_ins import open_tree
 
@@ -151,7 +151,7 @@ class _Launcher:
         with tree.lease() as gen:
             has_app = gen.get(MAIN) is not None
         if arguments and not has_app:
-            say(f"no row provides {MAIN!r}, so this composition takes no arguments. See {_brand.current.name} --help.")
+            say(f"no row provides {MAIN!r}, so this composition takes no arguments. See {command_name()} --help.")
             return 2
         state = await self._take_up_work(has_app)
         while True:
@@ -237,7 +237,7 @@ def _code_for(error: BaseException) -> int:
 class _RowFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         row = f"{record.name.removeprefix('dsh.')}: " if record.name.startswith("dsh.") else ""
-        return f"{_brand.current.name}: {row}{mask(super().format(record))}"
+        return f"{command_name()}: {row}{mask(super().format(record))}"
 
 
 def _set_up_logging(level: str | None) -> None:

@@ -11,8 +11,8 @@ from pathlib import Path
 from string import Template
 
 from .._code.entry_points import COMPOSITIONS, DISTRIBUTION, PLUGINS, installed
+from .._model.brand import say
 from . import _product
-from ._brand import say
 
 DEFAULT_KIND = "plugin"
 _SUFFIX = ".txt"

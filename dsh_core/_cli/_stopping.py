@@ -12,7 +12,7 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import NamedTuple
 
-from . import _brand
+from .._model.brand import command_name
 
 APP = 5.0
 """Seconds for a cancelled app to end, after which the tree closes without it."""
@@ -64,7 +64,7 @@ class Watchdog:
                     _discard(descriptor)
         with suppress(OSError):
             if 2 not in _full_outputs():
-                os.write(2, f"{_brand.current.name}: {limit.complaint}\n".encode())
+                os.write(2, f"{command_name()}: {limit.complaint}\n".encode())
         os._exit(limit.code)
 
 

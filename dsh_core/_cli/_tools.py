@@ -9,10 +9,10 @@ from pathlib import Path
 
 from .._composition import compose
 from .._live.inspection import RowInfo
+from .._model.brand import say
 from .._model.errors import CompositionError, Problem
 from . import _catalog, _draw
 from ._arguments import Launch
-from ._brand import say
 from ._planned import Planned, plan
 
 

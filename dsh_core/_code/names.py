@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+from .._model.brand import command_name
 from .._model.errors import suggest
 from .._model.forms import as_plugin, is_container
 from .._model.plugin import Plugin
@@ -51,7 +52,7 @@ def target(row: Row) -> Target:
         return Target(head, attribute)
     hint = suggest(row.name, installed(PLUGINS)) or (
         f" Install the package that offers it (if it has the same name: pip install {row.name}), and list that under"
-        " `requires:`. `dsh plugins` lists those that are installed."
+        f" `requires:`. `{command_name()} plugins` lists those that are installed."
     )
     if ((row.base or Path()) / f"{head}.py").is_file():
         hint = f" For the file beside it, write ./{head}.py."

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import anyio
 
 from dsh_agent.seam import AGENTS, Agent, AgentEvent
-from dsh_core import MAIN, CompositionError, Context, Tree, plugin
+from dsh_core import MAIN, CompositionError, Context, Tree, command_name, plugin
 from dsh_llm.seam import Message, TextDelta
 from dsh_sessions.seam import Events, LogEvent
 
@@ -57,8 +57,8 @@ def style(ctx):
 """
 CLOSING = """
 To use a real model, set a key and give it a task:
-   export DEEPSEEK_API_KEY=...     # or ANTHROPIC_API_KEY, OPENAI_API_KEY, ...; `dsh models` lists the rest
-   dsh "Explain this repository"   # add --watch to edit the harness while it runs"""
+   export DEEPSEEK_API_KEY=...     # or ANTHROPIC_API_KEY, OPENAI_API_KEY, ...; `{command} models` lists the rest
+   {command} "Explain this repository"   # add --watch to edit the harness while it runs"""
 
 
 class Tour:
@@ -174,14 +174,15 @@ def _stage() -> Iterator[Path]:
 
 
 async def _main(argv: Sequence[str]) -> int:
-    argparse.ArgumentParser("dsh demo", description="A short tour that needs no key and no network.").parse_args(argv)
+    about = "A short tour that needs no key and no network."
+    argparse.ArgumentParser(f"{command_name()} demo", description=about).parse_args(argv)
     print("dsh demo. The model is a script; the kernel, agent, tools and sandbox are real, in a temporary folder.")
     with _stage() as root:
         async with Tree.open(root / "app.yml", report=lambda report: None) as tree:
             with tree.hold(AGENTS) as agents:
                 async with agents.open() as agent:
                     await Tour(root, tree, agent).run()
-    print(CLOSING)
+    print(CLOSING.format(command=command_name()))
     return 0
 
 

@@ -6,10 +6,10 @@ import argparse
 import os
 from pathlib import Path
 
-from dsh_agent.seam import Options
+from dsh_agent.seam import Options, Role
 from dsh_conversation.seam import CONVERSATIONS, Conversation, Conversations
 from dsh_core import CompositionError, Context, Generation, Problem
-from dsh_llm.seam import Json
+from dsh_llm.seam import Json, LlmError
 from dsh_sandbox.seam import MODES
 from dsh_sessions.seam import SESSIONS, SessionError, Sessions
 from dsh_tools.seam import JOBS
@@ -51,6 +51,17 @@ def _folder(text: str) -> Path:
 
 def options_from(args: argparse.Namespace) -> Options:
     return Options(Path.cwd(), args.model, sandbox=args.sandbox, folders=args.add_dir or (), role=args.role)
+
+
+def role_fault(ctx: Context, role: str | None) -> str:
+    """Why no turn could run in *role*, if that is so. Another pool, such as a fleet's, may have roles of its own."""
+    if role is not None and any(row.name == "agent-pool" and row.state == "active" for row in ctx.tree.rows()):
+        with ctx.lease() as gen:
+            try:
+                Role.of(gen, Options(role=role))
+            except LlmError as error:
+                return str(error)
+    return ""
 
 
 async def session_from(ctx: Context, args: argparse.Namespace) -> str | None:

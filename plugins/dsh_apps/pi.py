@@ -12,14 +12,14 @@ from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from dsh_core import MAIN, Context, plugin
+from dsh_core import MAIN, Context, command_name, plugin
 
 RECORD = "installed.json"
 """Marks the copy as ours, and tells the extension which dsh made it."""
 
 
 async def _main(argv: Sequence[str]) -> int:
-    parser = ArgumentParser("dsh pi", description="Use dsh as a provider of the Pi coding agent.")
+    parser = ArgumentParser(f"{command_name()} pi", description="Use dsh as a provider of the Pi coding agent.")
     actions = parser.add_subparsers(dest="action", required=True)
     actions.add_parser("install", help="copy the extension into Pi's folder, or update it there")
     actions.add_parser("uninstall", help="remove that copy")
@@ -32,7 +32,7 @@ async def _main(argv: Sequence[str]) -> int:
         if action == "path":
             print(source)
         elif target.is_symlink() or (target.exists() and not (target / RECORD).is_file()):
-            sys.exit(f"{target} was not made by `dsh pi install`, so it was left alone. Move it away first.")
+            sys.exit(f"{target} was not made by `{parser.prog} install`, so it was left alone. Move it away first.")
         elif action == "install":
             _install(source, target)
             print(f"Installed in {target}. In Pi, choose the provider dsh with /model.")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import sys
 from abc import ABC, abstractmethod
 from argparse import ArgumentParser
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +14,7 @@ from pydantic.alias_generators import to_camel
 
 from dsh_agent.seam import BEFORE_STEP, Turn
 from dsh_conversation.seam import Conversation, Conversations
-from dsh_core import MAIN, Context, Generation, Handover, command_name, parse_options, resumable
+from dsh_core import MAIN, Context, Generation, Handover, parse_options, resumable, say
 from dsh_llm.seam import Image, Json, Text
 from dsh_tools.seam import Caller
 from dsh_wire.seam import RpcError
@@ -56,7 +55,7 @@ class Connection(logging.Handler, ABC):
         """The client has gone. Return once its last requests have taken effect."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(f"{command_name()}: {self.format(record)}", file=sys.stderr)
+        say(self.format(record))
         self._loop.call_soon_threadsafe(self.warn, record.getMessage())
 
     async def _run(self, handover: Handover) -> Json:

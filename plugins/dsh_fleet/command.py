@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import argparse
 import json
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from dsh_core import MAIN, CompositionError, Context, Tree, command_name, home, parse_options, plugin
+from dsh_core import MAIN, CompositionError, Context, Tree, command_name, home, parse_options, plugin, say
 from dsh_postgres.seam import POSTGRES
 from dsh_sessions.seam import SessionError
 
@@ -35,17 +34,15 @@ def _parser() -> argparse.ArgumentParser:
 
 
 async def _main(ctx: Context, argv: Sequence[str]) -> int:
-    parser = _parser()
-    args = parse_options(ctx, parser, argv)
-    name = parser.prog.removesuffix(" fleet")
+    args = parse_options(ctx, _parser(), argv)
     try:
         if args.command == "status":
             return await _status(ctx, args.json)
         from .dev import run
 
-        return await run(args.data or home() / "fleet", args.workers, args.worker_patch, name)
+        return await run(args.data or home() / "fleet", args.workers, args.worker_patch, command_name())
     except SessionError as error:
-        print(f"{name}: {error}", file=sys.stderr)
+        say(str(error))
         return 1
 
 

@@ -21,7 +21,7 @@ from urllib.parse import quote
 import anyio
 from anyio.abc import Process
 
-from dsh_core import command_name
+from dsh_core import say
 from dsh_sessions.seam import SessionError
 
 _PROGRAMS = ("initdb", "postgres", "pg_isready", "temporal")
@@ -78,7 +78,7 @@ async def _watch(children: dict[str, Process], workers: int) -> int:
         for name, child in list(children.items()):
             if child.returncode is None:
                 continue
-            print(f"{command_name()}: {name} has stopped, with code {children.pop(name).returncode}.", file=sys.stderr)
+            say(f"{name} has stopped, with code {children.pop(name).returncode}.")
             workers -= 1
             if not (workers and name.startswith("Worker")):
                 return 1

@@ -7,7 +7,6 @@ import asyncio
 import os
 import signal
 import socket
-import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -22,12 +21,12 @@ from dsh_core import (
     Context,
     Flag,
     Handover,
-    command_name,
     mask,
     optional,
     parse_options,
     plugin,
     resumable,
+    say,
 )
 from dsh_postgres.seam import POSTGRES
 from dsh_sandbox.seam import Mode
@@ -76,13 +75,13 @@ class Worker:
         parse_options(self._ctx, argparse.ArgumentParser("dsh worker", description=description), argv)
         self._draining = False
         if any(row.name == "fleet-agents" and row.state == "active" for row in self._ctx.tree.rows()):
-            print(f"{command_name()}: {_IS_A_CLIENT}", file=sys.stderr)
+            say(_IS_A_CLIENT)
             return 2
         try:
             await self._temporal.check()
             await self._tables.report(self._report())
         except SessionError as error:
-            print(f"{command_name()}: {error}", file=sys.stderr)
+            say(str(error))
             return 1
         with _sigterm() as terminated:
             await self._serve(terminated, handover.wanted, self._ctx.retired)
@@ -139,15 +138,14 @@ class Worker:
 
     def _announce(self) -> None:
         where = self.roots if self._config.roots else "any folder that a client names, since `roots` is not set"
-        print(
-            f"{command_name()}: worker {self.name} is taking turns from the queue {self._temporal.queue!r}, "
-            f"with up to {self._config.ceiling} access in {where}",
-            file=sys.stderr,
+        say(
+            f"worker {self.name} is taking turns from the queue {self._temporal.queue!r}, "
+            f"with up to {self._config.ceiling} access in {where}"
         )
 
     async def _drain(self, stop_polling: Callable[[], Awaitable[None]], grace: float) -> None:
         self._draining = True
-        print(f"{command_name()}: worker {self.name} is draining {len(self._stretches)} session(s)", file=sys.stderr)
+        say(f"worker {self.name} is draining {len(self._stretches)} session(s)")
         stopped = asyncio.ensure_future(stop_polling())
         async with anyio.create_task_group() as tasks:
             for stretch in self._stretches.values():

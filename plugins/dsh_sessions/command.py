@@ -15,7 +15,7 @@ import anyio
 
 from dsh_agent.seam import notify
 from dsh_checkpoints.seam import CHECKPOINTS, FILES_STAY, CheckpointError, Checkpoints
-from dsh_core import MAIN, Context, command_name, optional, plugin
+from dsh_core import MAIN, Context, command_name, optional, plugin, say
 
 from . import importer
 from .folder import private, write_all
@@ -57,7 +57,7 @@ def command(ctx: Context) -> None:
 
 
 def _parser() -> ArgumentParser:
-    parser = ArgumentParser(prog="dsh sessions", description="Work with the logs of conversations.")
+    parser = ArgumentParser(prog=f"{command_name()} sessions", description="Work with the logs of conversations.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     made = {}
     for run in (_list, _search, _show, _fork, _rewind, _rename, _delete, _export, _import):
@@ -228,4 +228,4 @@ def _print(pieces: Iterable[bytes]) -> None:
 
 def _warn(what: object) -> None:
     text = f"{what.filename or 'output'}: {what.strerror}." if isinstance(what, OSError) else str(what)
-    print(f"{command_name()}: {for_terminal(text)}", file=sys.stderr)
+    say(for_terminal(text))

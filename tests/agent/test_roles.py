@@ -33,7 +33,7 @@ async def test_a_role_holds_for_one_run(model, work):
         await harness.run("Go", "a")
         with pytest.raises(LlmError, match="The roles are: reviewer"):
             await harness.run("Look", role="reveiwer")
-        assert (await harness.run("Look", options=Options(role="gone"))).error.code == "UNAVAILABLE"
+        assert (await harness.run("Look", options=Options(role="gone"))).error.code == "NO_ROLE"
 
     in_role, _, after = model.requests
     assert in_role.system.startswith("You review code.") and after.system.startswith("You are dsh")

@@ -205,3 +205,25 @@ async def test_an_editor_is_told_to_log_in_and_can_fill_a_form(model, work, tmp_
 def test_a_folder_of_an_unknown_user_is_a_usage_error(work):
     done = subprocess.run([DSH, "headless", "--add-dir", "~no-such-user", "Go"], capture_output=True, text=True)
     assert done.returncode == 2 and done.stderr.endswith("'~no-such-user' is not a folder\n")
+
+
+@pytest.mark.parametrize("words", [("headless", "Go"), ("web",)])
+def test_a_mistyped_role_is_refused_before_anything_is_stored(model, work, tmp_path, mine, home, words):
+    command = [DSH, *words, "--patch", model.patch(tmp_path, mine), "--role", "pirat"]
+    done = subprocess.run(command, stdin=DEVNULL, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (2, "dsh: There is no role 'pirat'. The roles are: pirate.\n")
+    assert not list(home.glob("sessions/*/*"))
+
+
+def test_the_chat_refuses_a_mistyped_role_and_advises_only_what_can_help(chat, headless, model, mine, home):
+    terminal = chat("--role", "pirat", "Go", rows=[mine])
+    assert terminal.ends() == 2 and "The roles are: pirate." in terminal.text
+    assert not list(home.glob("sessions/*/*"))
+
+    model.reply = "Arr."
+    headless("--session-id", "s", "--role", "pirate", "Go")
+    without_the_role = chat("--session-id", "s", "Again")
+    without_the_role.rests("Start the chat again with --role")
+    mistyped_model = chat("--model", "mokc/m")
+    mistyped_model.rests("/model chooses one")
+    assert "/retry" not in without_the_role.text + mistyped_model.text

@@ -86,6 +86,15 @@ def test_it_has_its_own_name_version_and_help():
     assert usage.startswith("usage: acme") and "--ticket TICKET" in usage
 
 
+def test_its_advice_names_its_own_command():
+    Path("lost.yml").write_text("- {id: lost, name: zzzzzz}")
+    assert "`acme plugins` lists" in run("acme", "--patch", "lost.yml", "hi", code=2).stderr
+    assert "Use: acme --profile headless" in run("acme", "chat", code=2).stderr
+    assert "as in: acme --profile headless" in run("acme", "headless", code=2).stderr
+    for command in ("sessions", "pi", "demo"):
+        assert run("acme", command, "--help").stdout.startswith(f"usage: acme {command}")
+
+
 def test_the_shipped_commands_see_its_store_adapter_and_keys(home):
     assert run("acme", "--ticket", "7", "--session-id", "first", "hello").stdout == "ticket 7\n"
     assert "first" in run("acme", "sessions", "list").stdout

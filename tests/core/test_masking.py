@@ -4,7 +4,7 @@ import anyio
 import pytest
 from pydantic import BaseModel, ConfigDict, SecretStr, field_validator
 
-from dsh_core import CompositionError, Tree, conceal, mask, plugin
+from dsh_core import CompositionError, Tree, conceal, mask, plugin, say
 from tests.support.kernel import change, faults, refused, tree_of
 
 SECRET = "correct\\horse 9"
@@ -79,3 +79,10 @@ def test_mask_knows_the_environment_what_was_concealed_and_some_forms(monkeypatc
     monkeypatch.setenv("PWD", str(tmp_path))
     harmless = f"{tmp_path}/token:12: sorted(rows, key=len) in task-management, see https://h/?page=2"
     assert mask(harmless) == harmless
+
+
+def test_say_masks_all_but_what_the_user_must_have_whole(capsys):
+    address = "http://127.0.0.1:1/#token=sk-0123456789"
+    say(address)
+    say(address, masked=False)
+    assert capsys.readouterr().err == f"dsh: http://127.0.0.1:1/#token=sk-***\ndsh: {address}\n"

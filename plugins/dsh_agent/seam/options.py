@@ -232,7 +232,7 @@ class Role:
             return defaults[-1] if defaults else _NO_ROLE
         if options.role not in roles:
             known = ", ".join(roles) or "none. Add a row named 'agent-role'"
-            raise LlmError("UNAVAILABLE", f"There is no role {options.role!r}. The roles are: {known}.")
+            raise LlmError("NO_ROLE", f"There is no role {options.role!r}. The roles are: {known}.")
         return roles[options.role]
 
 

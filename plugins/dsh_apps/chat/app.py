@@ -4,17 +4,28 @@ from __future__ import annotations
 
 import argparse
 import os
-import sys
 from collections.abc import Callable, Sequence
 
 from pydantic import BaseModel, Field
 
 from dsh_agent.seam import AGENTS
 from dsh_conversation.seam import CONVERSATIONS
-from dsh_core import MAIN, REPORT, Context, Handover, Report, command_name, optional, parse_options, plugin, resumable
+from dsh_core import (
+    MAIN,
+    REPORT,
+    Context,
+    Handover,
+    Report,
+    command_name,
+    optional,
+    parse_options,
+    plugin,
+    resumable,
+    say,
+)
 from dsh_sessions.seam import SessionError, for_terminal
 
-from ..launch import add_agent_flags, add_session_flags
+from ..launch import add_agent_flags, add_session_flags, role_fault
 
 
 class Config(BaseModel):
@@ -48,10 +59,10 @@ async def chat(ctx: Context, config: Config) -> None:
     async def main(argv: Sequence[str], handover: Handover) -> int:
         args = parse_options(ctx, _parser(), argv)
         if not (os.isatty(0) and os.isatty(1)) or os.environ.get("TERM") == "dumb":
-            print(
-                f"{command_name()}: the chat needs a terminal with a cursor. Use: dsh --profile headless TASK",
-                file=sys.stderr,
-            )
+            say(f"the chat needs a terminal with a cursor. Use: {command_name()} --profile headless TASK")
+            return 2
+        if not handover.state and (fault := role_fault(ctx, args.role)):
+            say(fault)
             return 2
         from .terminal import TerminalChat
 
@@ -60,7 +71,7 @@ async def chat(ctx: Context, config: Config) -> None:
         try:
             await terminal.run(args, handover)
         except SessionError as error:
-            print(f"{command_name()}: {for_terminal(str(error))}", file=sys.stderr)
+            say(for_terminal(str(error)))
             return 1
         return 0
 

@@ -43,6 +43,13 @@ _TODO = {"completed": ("✓", "dim"), "in_progress": ("›", "bold"), "pending":
 _NOTICES = {"output": "", "info": "dim", "warning": "yellow", "abandoned": "yellow", "error": "red"}
 _MARKS = {"done": ("●", "green"), "failed": ("✗", "red")}
 _UNFINISHED = {"denied": "denied", "not-run": "not run", "interrupted": "interrupted"}
+_ADVICE = {
+    "NO_MODEL": "In this chat, /model chooses one.",
+    "NO_ADAPTER": "In this chat, /model chooses one.",
+    "NO_ROLE": "Start the chat again with --role, or add that role's row.",
+    "BLOCKED_BY_HOOK": "Send another message to go on.",
+}
+"""For the failures that would only come again with /retry."""
 
 
 class TranscriptView:
@@ -82,7 +89,7 @@ class TranscriptView:
         self._screen.print("", _heading(call, self._screen.width), *_diff(diff) if diff else [plain(call.text)])
 
     def failure(self, code: str, text: str) -> None:
-        advice = "In this chat, /model chooses one." if code == "NO_MODEL" else "/retry goes on from here."
+        advice = _ADVICE.get(code, "/retry goes on from here.")
         self._screen.print("", plain(text if code == "NO_MODEL" else f"{code}: {text}", "red"), Text(advice, "dim"))
 
     def live(self) -> list[str]:

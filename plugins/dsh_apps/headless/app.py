@@ -21,12 +21,11 @@ from dsh_core import MAIN, Context, command_name, optional, parse_options, plugi
 from dsh_llm.seam import Text
 from dsh_sessions.seam import SessionError
 
-from ..launch import add_agent_flags, add_session_flags, conversations, options_from, session_from
+from ..launch import add_agent_flags, add_session_flags, conversations, options_from, role_fault, session_from
 from .output import JsonOutput, Output
 
 FAREWELL = 1
 """After a signal, the seconds that a reader has to take the last output."""
-NO_TASK = 'there is no task. Give one, as in: dsh --profile headless "Fix the failing test"'
 INPUT_BYTES = 10_000_000
 PIPE_SECONDS = 0.25
 """Given a task, how long to wait for a pipe's first byte. Many callers leave one open and never write to it."""
@@ -34,6 +33,10 @@ PIPE_SECONDS = 0.25
 
 class BadInput(Exception):
     pass
+
+
+def _no_task() -> BadInput:
+    return BadInput(f'there is no task. Give one, as in: {command_name()} --profile headless "Fix the failing test"')
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -75,14 +78,16 @@ async def _run(ctx: Context, conversation: Conversation, args: argparse.Namespac
         raise BadInput(
             f"--resume needs an id here. `{command_name()} sessions list` shows them, and --continue takes the newest."
         )
+    if fault := role_fault(ctx, args.role):
+        raise BadInput(fault)
     spec = _spec(Path(args.output_schema)) if args.output_schema else None
     given, piped = await _task(args.task, output)
     session_id = await session_from(ctx, args)
     if not (given or piped or args.latest or args.resume):
-        raise BadInput(NO_TASK)
+        raise _no_task()
     async with conversation.use(session_id) as agent:
         if not (given or piped or conversation.unfinished):
-            raise BadInput(NO_TASK)
+            raise _no_task()
         if args.plan is not None:
             conversation.options = replace(conversation.options, plan=args.plan)
         if args.tools is not None:

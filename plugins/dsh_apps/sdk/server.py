@@ -20,6 +20,7 @@ from dsh_sandbox.seam import POLICY
 from dsh_sessions.seam import SESSIONS, Events, SessionInfo, no_such_session
 from dsh_wire.seam import RpcError
 
+from ..launch import role_fault
 from ..serving import Connection, session_id
 from ..stdio import Handler, Peer
 from .client import Client, item_json
@@ -140,6 +141,8 @@ class Server(Connection):
         """Open a session for this connection; or, if it is open, change its settings."""
         assert self._client
         fresh = id not in self._sessions
+        if fault := role_fault(self._ctx, settings.role or (self._defaults.role if fresh else None)):
+            raise RpcError(RpcError.INVALID_PARAMS, fault)
         if not (session := self._sessions.get(id)):
             origin = stored.cwd if stored and stored.cwd.is_dir() else None
             conversation = self._service.open(settings.over(self._defaults), session_id=id, origin=origin)

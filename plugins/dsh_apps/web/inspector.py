@@ -1,7 +1,6 @@
 """Row `inspector`: serves the page, and shows it the tree. It needs no other row."""
 
 import logging
-import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from socket import socket
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, validate_call
 from pydantic_core import from_json
 
-from dsh_core import REPORT, STATE, Context, ContextError, command_name, mask, optional, plugin
+from dsh_core import REPORT, STATE, Context, ContextError, command_name, mask, optional, plugin, say
 
 from ._hub import CHAT, HUB, Chat, Command, Frame, Hub, Page, Refused
 from ._inspection import Inspection
@@ -106,7 +105,7 @@ def _parse(message: str | bytes) -> Frame:
 @asynccontextmanager
 async def _announced(hub: Hub, listener: socket, host: str) -> AsyncIterator[None]:
     async with hub.serve(listener, host) as address:
-        print(f"{command_name()}: the inspector is at {address}", file=sys.stderr, flush=True)
+        say(f"the inspector is at {address}", masked=False)
         yield
 
 

@@ -7,13 +7,12 @@ from __future__ import annotations
 
 import argparse
 import os
-import sys
 from collections.abc import Sequence
 from contextlib import aclosing
 
-from dsh_core import MAIN, Context, Handover, command_name, parse_options, plugin, resumable
+from dsh_core import MAIN, Context, Handover, parse_options, plugin, resumable, say
 
-from ..launch import add_agent_flags, options_from
+from ..launch import add_agent_flags, options_from, role_fault
 from ._hub import CHAT, HUB
 
 
@@ -33,6 +32,9 @@ def _port(text: str) -> int:
 
 async def _main(ctx: Context, argv: Sequence[str], handover: Handover) -> int:
     args = parse_options(ctx, _parser(), argv)
+    if not handover.state and (fault := role_fault(ctx, args.role)):
+        say(fault)
+        return 2
     with ctx.lease() as gen:
         hub, chat = gen[HUB], gen[CHAT]
     await hub.keep_with(ctx)
@@ -47,7 +49,7 @@ async def _main(ctx: Context, argv: Sequence[str], handover: Handover) -> int:
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
         fix = "Choose another host or port; port 0 takes any that is free."
-        print(f"{command_name()}: cannot listen on {host} port {port}: {cause}. {fix}", file=sys.stderr)
+        say(f"cannot listen on {host} port {port}: {cause}. {fix}")
         return 1
     async with aclosing(chat), hub.serve(listener, host) as address:
         if not handover.state:

@@ -24,8 +24,12 @@ def command_name() -> str:
     return current.name
 
 
-def say(message: str) -> None:
-    from .._model.masking import mask
+def say(message: str, *, masked: bool = True) -> None:
+    """Print *message* on standard error, after the command's name.
+
+    It passes through `mask`. Turn that off only for what the user must have whole, such as an address to open.
+    """
+    from .masking import mask
 
     if sys.stderr:
-        print(f"{current.name}: {mask(message)}", file=sys.stderr, flush=True)
+        print(f"{current.name}: {mask(message) if masked else message}", file=sys.stderr, flush=True)
