@@ -18,7 +18,7 @@ from pydantic import Field
 from dsh_approval.seam import Answerer
 from dsh_core import Context, plugin
 from dsh_llm.seam import RETRY, Retry, Usage
-from dsh_sessions.seam import SESSIONS, Events, Session, SessionError, Sessions
+from dsh_sessions.seam import SESSIONS, Events, Session, SessionError, Sessions, reclaim
 
 from .agent import LiveAgent
 from .config import Settings
@@ -178,7 +178,7 @@ class Pool:
         entry.users, entry.released = entry.users + 1, False
         try:
             async with entry.lock:
-                if entry.agent and not getattr(entry.agent.session, "reclaim", lambda: True)():
+                if entry.agent and not reclaim(entry.agent.session):
                     await entry.close_agent()  # another process has used the session meanwhile
                 if fresh := entry.agent is None:
                     try:

@@ -15,7 +15,7 @@ import anyio.lowlevel
 from dsh_agent.seam import AGENT_STATE, AGENTS, Agent, AgentEvent, Agents, Options, Runner, with_logged
 from dsh_core import Context
 from dsh_llm.seam import Json
-from dsh_sessions.seam import SESSIONS, Events, LogEvent, Sessions
+from dsh_sessions.seam import SESSIONS, Events, LogEvent, Sessions, reclaim
 
 from .feed import Feed
 from .following import follow
@@ -175,7 +175,7 @@ class Binding:
 
     def _drop_if_closed(self) -> None:
         """The log is closed if its pool was disabled or its store lost it. The next `get` opens it again."""
-        if (agent := self.agent) and not agent.busy and not getattr(agent.session, "reclaim", lambda: True)():
+        if (agent := self.agent) and not agent.busy and not reclaim(agent.session):
             self._last, self.agent = agent.options, None
             self._tasks.start(self._open.pop_all().aclose())
 

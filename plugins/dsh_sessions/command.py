@@ -28,12 +28,15 @@ from .seam import (
     SessionInfo,
     Sessions,
     Store,
+    as_markdown,
+    as_text,
+    can_be_folder,
     encode,
     flush,
     for_terminal,
+    one_line,
     unrewound,
 )
-from .transcript import as_markdown, as_text, one_line
 
 
 @plugin(provides=[MAIN], uses=[SESSIONS, optional(CHECKPOINTS)])
@@ -210,6 +213,8 @@ async def _import(store: Store, args: Namespace) -> int:
             info, events = importer.read(path, _warn)
             updated = events[-1].time if events else info.created
             info = replace(info, id=args.id or info.id, cwd=args.cwd or info.cwd, updated=updated)
+            if not can_be_folder(info.cwd):
+                raise SessionError(f"{path}: {str(info.cwd)!r} cannot be a working folder. Name another with --cwd.")
             if args.path.is_dir() and await store.find(info.id, info.cwd):
                 _warn(f"Skipped {path}: session {info.id!r} is already here.")
                 continue

@@ -7,9 +7,11 @@ import signal
 import subprocess
 import sys
 from contextlib import AsyncExitStack
+from itertools import product
 
 import pytest
 
+from tests.support import front_ends
 from tests.support.model_server import Fail, Gate, ModelServer, Say, Think, call
 from tests.support.parts import DSH, ROOT
 
@@ -419,3 +421,12 @@ async def test_a_turn_waits_for_an_editor_that_is_not_reading(start, model, home
         await asyncio.sleep(0.01)
     editor.process._transport.get_pipe_transport(1).resume_reading()
     assert (await turn, len(editor.text()), len(model.requests)) == ("cancelled", 3_000_000, 1)
+
+
+async def test_a_cwd_that_no_folder_can_have_is_a_bad_param(model, project, tmp_path):
+    async with front_ends.over_stdio(front_ends.Acp, model.patch(tmp_path), project) as editor:
+        for method, cwd in product(("session/list", "session/new"), ("/a\0b", "/a\ud800")):
+            editor.write(id=0, method=method, params={"cwd": cwd})
+            error = next(reply for reply in map(json.loads, editor.process.stdout) if "id" in reply)["error"]
+            assert error["code"] == -32602 and f"{cwd!r} is not" in error["message"]
+        assert editor.ask("session/list", cwd=str(tmp_path / "removed")) == {"sessions": []}

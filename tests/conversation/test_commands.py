@@ -1,5 +1,6 @@
 """The built-in commands."""
 
+import anyio
 import pytest
 
 from dsh_agent.seam import Options
@@ -7,6 +8,7 @@ from dsh_conversation.seam import Diff, Signal
 from dsh_sessions.seam import SESSIONS
 from tests.support.harness import configure
 from tests.support.model_server import Fail, Say, call
+from tests.support.parts import DSH
 
 
 @pytest.fixture
@@ -144,3 +146,18 @@ async def test_sandbox_does_not_claim_what_the_role_forbids(join, harness):
         edit.add("reader", "agent-role", config={"sandbox": "read-only"})
     user = await join(Options(role="reader"))
     assert await user.say("/sandbox workspace-write") == "This session cannot be looser than read-only."
+
+
+async def test_export_writes_what_the_command_line_does_less_what_was_rewound(user, model, work):
+    model.reply = "A *pear*."
+    await user.say("Name a fruit")
+    await user.say("/rename Orchard")
+    await user.say("/export one.md")
+    command = [DSH, "sessions", "export", user.conversation.id, "--format", "markdown"]
+    assert (work / "one.md").read_bytes() == (await anyio.run_process(command)).stdout
+    assert (work / "one.md").stat().st_mode & 0o077 == 0
+
+    await user.say("A slip")
+    await user.say("/rewind 1")
+    await user.say("/export two.md")
+    assert (work / "two.md").read_text() == (work / "one.md").read_text()

@@ -95,6 +95,13 @@ async def test_an_export_can_be_imported_but_brings_no_grants(sessions, chat, st
     assert (events, grant.type, grant.data) == (chat.events, "import/skipped", {"type": "approval/decided"})
 
 
+async def test_a_log_whose_folder_cannot_exist_is_imported_only_into_another(sessions, chat, tmp_path):
+    header, events = (await sessions("export", "s")).out.split("\n", 1)
+    (tmp_path / "log").write_text(json.dumps(json.loads(header) | {"id": "copy", "cwd": "/a\0b"}) + f"\n{events}")
+    assert "Name another with --cwd" in (await sessions("import", "log", code=1)).err
+    assert (await sessions("import", "log", "--cwd", tmp_path)).out == "copy\n"
+
+
 async def test_nothing_said_becomes_markup_in_a_markdown_export(sessions, chat):
     page = (await sessions("export", "s", "--format", "markdown")).out
     assert "````text\n```\n<script>\\x1b]0;x\\x07\n````\n" in page

@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import AfterValidator
 
 from dsh_llm.seam import Image, Json, Text
+from dsh_sessions.seam import can_be_folder
 from dsh_wire.seam import RpcError
 
 from ..serving import Params, image, not_blank
@@ -17,7 +18,13 @@ from ..serving import Params, image, not_blank
 
 def _folder(path: Path) -> Path:
     if not (path.is_absolute() and os.path.isdir(path)):
-        raise ValueError(f"{path} is not the absolute path of a folder")
+        raise ValueError(f"{str(path)!r} is not the absolute path of a folder")
+    return path
+
+
+def _present_or_past_folder(path: Path) -> Path:
+    if not can_be_folder(path):
+        raise ValueError(f"{str(path)!r} is not the path of a folder")
     return path
 
 
@@ -49,7 +56,7 @@ class Opening(Params):
 
 
 class Listing(Params):
-    cwd: Path | None = None
+    cwd: Annotated[Path, AfterValidator(_present_or_past_folder)] | None = None
 
 
 class Resource(Params):

@@ -19,7 +19,7 @@ from ..serving import Params, image, not_blank
 
 def _folder(path: Path) -> Path:
     if not os.path.isdir(path):
-        raise ValueError(f"{path} is not a folder")
+        raise ValueError(f"{str(path)!r} is not a folder")
     return path.resolve()
 
 

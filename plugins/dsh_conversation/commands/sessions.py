@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import cast
 
 from dsh_core import Generation
-from dsh_sessions.seam import SESSIONS, Events, SessionInfo, Sessions, flush, for_terminal
+from dsh_sessions.seam import SESSIONS, Events, SessionInfo, Sessions, as_markdown, flush, unrewound
 
-from ..seam import Call, Chat, Command, CommandError, Conversation, Item, ModelText, TurnEnd, UserMessage, fenced
+from ..seam import Chat, Command, CommandError, Conversation
 
 
 async def _new(chat: Chat, gen: Generation, argument: str) -> None:
@@ -83,27 +83,14 @@ async def _export(chat: Chat, gen: Generation, name: str) -> None:
     conversation = cast(Conversation, chat)
     if not conversation.id:
         raise CommandError("There is nothing to export yet.")
-    await chat.agent()
+    session = (await chat.agent()).session
     path = chat.options.cwd / os.path.expanduser(name or f"{conversation.id.replace('/', '-')}.md")
     try:
-        with path.open("x", encoding="utf-8", errors="replace") as file:
-            file.writelines(f"{for_terminal(part)}\n\n" for part in _markdown(conversation.transcript()))
+        with open(path, "x", encoding="utf-8", opener=partial(os.open, mode=0o600)) as file:
+            file.writelines(as_markdown(session.info.title or conversation.id, unrewound(session.events)))
     except (OSError, ValueError) as error:
         raise CommandError(f"Cannot write {path}: {getattr(error, 'strerror', error)}. Name a new file.") from None
     chat.show(f"Saved the conversation as {path}.")
-
-
-def _markdown(items: Sequence[Item]) -> Iterator[str]:
-    for item in items:
-        match item:
-            case UserMessage(text):
-                yield f"## User\n\n{fenced(text)}\n\n## Assistant"
-            case ModelText(text, reasoning=False):
-                yield text
-            case Call(status=status) if status != "running":
-                yield fenced(f"{item.name} {item.subject} ({status})\n\n{item.meta.get('diff') or item.text}")
-            case TurnEnd(text=text) if text:
-                yield fenced(text)
 
 
 COMMANDS = {

@@ -12,6 +12,7 @@ from .codec import decode as decode
 from .codec import encode as encode
 from .codec import event_of as event_of
 from .codec import for_terminal as for_terminal
+from .log import can_be_folder as can_be_folder
 from .log import no_such_session as no_such_session
 from .log import no_such_turn as no_such_turn
 from .open_log import OpenLog as OpenLog
@@ -19,6 +20,10 @@ from .open_log import check_owner as check_owner
 from .open_log import joined as joined
 from .open_log import now as now
 from .open_log import up_to as up_to
+from .sharing import reclaim as reclaim
+from .transcript import as_markdown as as_markdown
+from .transcript import as_text as as_text
+from .transcript import one_line as one_line
 
 __all__ = [
     "SESSIONS",

@@ -20,6 +20,15 @@ def no_such_session(id: str, store: object = None) -> SessionError:
     return SessionError(f"There is no session {id!r}{where}. `{command_name()} sessions list --all` shows the ids.")
 
 
+def can_be_folder(path: Path) -> bool:
+    """Whether a store can look for sessions under *path*, which need not exist."""
+    try:
+        path.resolve()
+    except (ValueError, OSError, RuntimeError):  # a NUL, a lone surrogate, or a loop of links
+        return False
+    return True
+
+
 def no_such_turn(id: str, turn: int) -> SessionError:
     return SessionError(
         f"Session {id!r} has no finished turn {turn}. `{command_name()} sessions show` numbers its turns."

@@ -75,6 +75,12 @@ async def flush(session: Session) -> None:
         await own()
 
 
+def reclaim(session: Session) -> bool:
+    """End any rest of *session*, and say whether it is still open. A log that cannot rest always is."""
+    own = getattr(session, "reclaim", None)
+    return bool(own()) if own else True
+
+
 class Sessions:
     """Any store, with the methods of `FullStore`. Where it lacks one, its basic methods do what they can."""
 

@@ -7,7 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from dsh_llm.seam import Block, File, Image, Message, Reasoning, Text, ToolAddition, ToolCall, ToolRemoval
 
-from .seam import Events, History, LogEvent, for_terminal
+from .codec import for_terminal
+from .events import Events
+from .history import History
+from .log import LogEvent
 
 
 def one_line(text: str) -> str:
