@@ -6,12 +6,12 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from dsh_core import Generation
-from dsh_llm.seam import Json, LlmError
+from dsh_llm.seam import Json
 from dsh_tools.seam import Caller
 
 from .questions import is_relay
-from .seam import CEILINGS, Options, Role
-from .seam.resuming import default_mode, tightest
+from .seam import Options
+from .seam.resuming import default_mode, role_and_ceiling, tightest
 
 
 def _common(tools: Collection[str] | None, limit: Collection[str] | None) -> Collection[str] | None:
@@ -22,16 +22,12 @@ def _common(tools: Collection[str] | None, limit: Collection[str] | None) -> Col
 
 def effective(gen: Generation | None, own: Options, above: Caller | None) -> Options:
     """*own*, with the permissions that are left once plan mode, its role and the agent *above* have had their say."""
-    try:
-        role = Role.of(gen, own) if gen else None
-    except LlmError:
-        role = None
-    if role is None:  # the turn is about to fail for that, and until then it may do nothing
+    if gen is None:
         return replace(own, ceiling="read-only", tools=())
-    ceilings = gen.contributions(CEILINGS).values() if gen else ()
-    if not (own.plan or above or ceilings or role.sandbox or role.tools is not None):
+    role, ceiling = role_and_ceiling(gen, own)
+    ceiling = "read-only" if own.plan else ceiling
+    if above is None and ceiling == own.ceiling and role.tools is None:
         return own
-    ceiling = tightest("read-only" if own.plan else own.ceiling, role.sandbox, *ceilings)
     tools = _common(own.tools, role.tools)
     if above is None:
         return replace(own, ceiling=ceiling, tools=tools)

@@ -14,9 +14,6 @@ __all__ = ["CHECKPOINTS", "CheckpointError", "Checkpoints", "Overwrite", "Restor
 Overwrite = Callable[[Sequence[str]], Awaitable[bool]]
 """Given the files that someone else has edited too, says whether to restore those as well. Raise to restore nothing."""
 
-FILES_STAY = "The conversation was rewound, but the files were not: they keep the changes of the turns taken back."
-"""What the model is told of such a rewind, whichever command made it."""
-
 
 class CheckpointError(Exception):
     """The checkpoints cannot be read or used. The text says why."""

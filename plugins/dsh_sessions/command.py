@@ -13,8 +13,8 @@ from pathlib import Path
 
 import anyio
 
-from dsh_agent.seam import notify
-from dsh_checkpoints.seam import CHECKPOINTS, FILES_STAY, CheckpointError, Checkpoints
+from dsh_agent.seam import tell_if_files_stay
+from dsh_checkpoints.seam import CHECKPOINTS, CheckpointError, Checkpoints
 from dsh_core import MAIN, Context, command_name, optional, plugin, say
 
 from . import importer
@@ -22,7 +22,6 @@ from .folder import private, write_all
 from .lines import dump
 from .seam import (
     SESSIONS,
-    Events,
     Session,
     SessionError,
     SessionInfo,
@@ -35,7 +34,6 @@ from .seam import (
     flush,
     for_terminal,
     one_line,
-    unrewound,
 )
 
 
@@ -145,21 +143,20 @@ async def _rewind(store: Store, args: Namespace) -> None:
         for warning in session.warnings:
             _warn(warning)
         if not (args.files_only or args.undo):
-            standing = _standing_turns(session)
             session.rewind(args.turn)
             await flush(session)
             _warn(f"Session {args.id!r} goes on from the end of turn {args.turn}.")
-            taken_back = standing - _standing_turns(session)
-            if args.checkpoints and not args.files and taken_back.intersection(args.checkpoints.turns(session)):
-                notify(session, FILES_STAY, source="rewind")
+        try:
+            if restores:
+                await _restore(args.checkpoints, session, args)
+            elif tell_if_files_stay(session, args.checkpoints):
                 _warn("Files stay as they are, and the model is told so.")
-        if restores:
-            await _restore(args.checkpoints, session, args)
-        await flush(session)
-
-
-def _standing_turns(session: Session) -> set[int]:
-    return {start["turn"] for event in unrewound(session.events) if (start := Events.TURN_START.of(event))}
+        except CheckpointError:
+            if args.files and not args.undo:
+                tell_if_files_stay(session, args.checkpoints)
+            raise
+        finally:
+            await flush(session)
 
 
 async def _restore(checkpoints: Checkpoints, session: Session, args: Namespace) -> None:

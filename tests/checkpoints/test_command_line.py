@@ -1,5 +1,8 @@
 """`dsh sessions rewind`, as it bears on files."""
 
+import shutil
+from subprocess import CalledProcessError
+
 import anyio
 import pytest
 
@@ -36,3 +39,11 @@ async def test_the_model_is_told_when_only_the_conversation_goes_back(rewind, ha
     await harness.run("Next", "s")
     told = "\n".join(model.requests[-1].texts())
     assert (work / "a").exists() and "the files were not" in told and "Write a" not in told
+
+
+async def test_the_model_is_told_when_the_files_could_not_go_back(rewind, harness, model, home):
+    shutil.rmtree(home / "checkpoints")
+    with pytest.raises(CalledProcessError):
+        await rewind("0", "--files")
+    await harness.run("Next", "s")
+    assert "the files were not" in model.requests[-1].texts()[0]

@@ -39,8 +39,10 @@ from .turns import (
 # These are shared among dsh's own packages. They are not public, and may change.
 from .agents import as_message as as_message
 from .resuming import in_force as in_force
+from .resuming import modes_up_to as modes_up_to
 from .resuming import resumed_options as resumed_options
 from .resuming import with_logged as with_logged
+from .rewinding import tell_if_files_stay as tell_if_files_stay
 from .state import answer_from_json as answer_from_json
 from .state import answer_to_json as answer_to_json
 from .state import put_question as put_question

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -53,13 +54,22 @@ def in_force(gen: Generation, options: Options) -> Options:
 
     Plan mode is not counted. Where no row provides a sandbox, there is no mode.
     """
-    try:
-        role = Role.of(gen, options)
-    except LlmError:  # the next turn fails for that, and may do nothing
-        role = Role(sandbox="read-only")
-    ceiling = tightest(options.ceiling, role.sandbox, *gen.contributions(CEILINGS).values())
+    role, ceiling = role_and_ceiling(gen, options)
     mode = tightest(options.sandbox or default_mode(gen, options.cwd), ceiling) if gen.get(POLICY) else None
     return replace(options, model=options.model or role.model, sandbox=mode, ceiling=ceiling)
+
+
+def role_and_ceiling(gen: Generation, options: Options) -> tuple[Role, Mode | None]:
+    """The role of *options*, and the loosest mode that they, that role and the composition allow."""
+    try:
+        role = Role.of(gen, options)
+    except LlmError:  # the next turn fails for that, and until then it may do nothing
+        role = Role(sandbox="read-only", tools=())
+    return role, tightest(options.ceiling, role.sandbox, *gen.contributions(CEILINGS).values())
+
+
+def modes_up_to(ceiling: Mode | None) -> Sequence[Mode]:
+    return MODES[: MODES.index(ceiling) + 1] if ceiling else MODES
 
 
 def tightest(*modes: Mode | None) -> Mode | None:

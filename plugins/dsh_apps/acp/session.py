@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from dsh_agent.seam import Options, Progress, TurnResult, in_force
+from dsh_agent.seam import Options, Progress, TurnResult, in_force, modes_up_to
 from dsh_approval.seam import ApprovalRequest
 from dsh_conversation.seam import AgentUpdate, Call, Conversations, Notice, Signal, Update, fenced
 from dsh_core import Context
@@ -93,8 +93,7 @@ class EditorSession:
 
     def _offered(self) -> dict[str, tuple[str, str]]:
         """The modes, but for those that are looser than the session may be."""
-        too_loose = MODES[MODES.index(self._in_force().ceiling or MODES[-1]) + 1 :]
-        return {id: words for id, words in _MODES.items() if id not in too_loose}
+        return {id: _MODES[id] for id in ("plan", *modes_up_to(self._in_force().ceiling))}
 
     def _in_force(self) -> Options:
         with self._ctx.lease() as gen:

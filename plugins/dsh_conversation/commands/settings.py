@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 from typing import get_args
 
-from dsh_agent.seam import in_force
+from dsh_agent.seam import in_force, modes_up_to
 from dsh_core import Generation, command_name
 from dsh_llm.seam import DEFAULT_MODEL, ROUTES, Effort
 from dsh_sandbox.seam import MODES
@@ -52,7 +52,7 @@ async def _sandbox(chat: Chat, gen: Generation, typed: str) -> None:
     now = in_force(gen, chat.options)
     if not now.sandbox:
         raise CommandError("No row provides a sandbox. Enable the row 'sandbox-policy'.")
-    allowed = MODES[: MODES.index(now.ceiling or MODES[-1]) + 1]
+    allowed = modes_up_to(now.ceiling)
     if not typed:
         if (index := await chat.choose(f"The sandbox is {now.sandbox}. Use which mode?", allowed)) is None:
             return

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
-from dsh_agent.seam import AGENT_STATE, Prompt, notify
-from dsh_checkpoints.seam import CHECKPOINTS, FILES_STAY, CheckpointError, Checkpoints
+from dsh_agent.seam import AGENT_STATE, Prompt, tell_if_files_stay
+from dsh_checkpoints.seam import CHECKPOINTS, CheckpointError, Checkpoints
 from dsh_core import Generation
 from dsh_llm.seam import Message, Text
 from dsh_sessions.seam import Events, Session, unrewound
@@ -94,11 +94,10 @@ async def _rewind(chat: Chat, gen: Generation, argument: str) -> None:
             restored = await restore(session, min(earliest.numbers), before=True, overwrite=overwrite)
         except CheckpointError:
             if what == "both":
-                notify(session, FILES_STAY, source="rewind")
+                tell_if_files_stay(session, checkpoints)
             raise
         chat.show(f"{restored} /rewind undo takes that back." if restored.changed else str(restored))
-    elif has_files:
-        notify(session, FILES_STAY, source="rewind")
+    elif tell_if_files_stay(session, checkpoints):
         chat.show("Files stay as they are, and the model is told so.")
 
 
@@ -148,11 +147,9 @@ async def _retry(chat: Chat, gen: Generation, argument: str) -> Prompt:
         raise CommandError("There is no turn to try again.")
     if not turns[0].completed:  # its work so far is kept
         return GO_ON
-    last = turns[0]
-    await conversation.rewind(last.follows)
-    if (checkpoints := gen.get(CHECKPOINTS)) and last.numbers.intersection(checkpoints.turns(session)):
-        notify(session, FILES_STAY, source="rewind")
-    return last.prompt.content
+    await conversation.rewind(turns[0].follows)
+    tell_if_files_stay(session, gen.get(CHECKPOINTS))
+    return turns[0].prompt.content
 
 
 COMMANDS = {
