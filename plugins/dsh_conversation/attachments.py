@@ -15,9 +15,10 @@ from dsh_llm.seam import Block, File, Image, Message, Text
 from dsh_sandbox.seam import POLICY, SandboxError
 from dsh_tools.seam import IMAGES, ToolError
 
+from .seam import IMAGE_SUFFIXES
+
 TEXT_BYTES = 100_000
 """For all the files of one message together."""
-_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))')
 
 
@@ -59,7 +60,7 @@ class Attacher:
         if not self._policy:
             return None
         real = self._policy.for_reading(path)
-        images = self._images if path.suffix.lower() in _IMAGE_SUFFIXES else None
+        images = self._images if path.suffix.lower() in IMAGE_SUFFIXES else None
         if file.size > (images.max_bytes if images else self._room):
             raise ToolError("It is too large to attach.")
         if images:

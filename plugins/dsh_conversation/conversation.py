@@ -168,8 +168,8 @@ class LiveConversation:
         self.table((str(number), option) for number, option in enumerate(options, 1))
         return None
 
-    def draft(self, text: str) -> None:
-        self._feed.emit(Signal("draft", text))
+    def draft(self, text: str, *, images: Sequence[Image] = ()) -> None:
+        self._feed.emit(Signal("draft", text, images=tuple(images)))
 
     def exit(self) -> None:
         self._feed.emit(Signal("exit"))
@@ -282,6 +282,7 @@ class LiveConversation:
             self._stored.discard(submission.id)
             if submission.id not in self._feed.logged.inbox:
                 state.waiting.pop(submission.id, None)
+                self._feed.echoed.pop(submission.id, None)
             submission.accepted.set()
             submission.done.set()
             if not self._pending:
@@ -408,7 +409,7 @@ class LiveConversation:
         line = _first_text(message)
         name, argument = catalog.split(line) or ("", "")
         self.state.waiting.pop(submission.id, None)
-        self.notify(UserMessage(line))
+        self._feed.echo(submission.id, line)
         if self._withdraw([submission.id]):  # so that a crash never repeats it
             await flush((await self.agent()).session)
         with self._ctx.lease() as gen:
@@ -418,7 +419,6 @@ class LiveConversation:
         if not returned or returned is GO_ON:
             return GO_ON if returned else None
         prompt = as_message(returned)
-        self._feed.echoed[submission.id] = line
         prompt = replace(prompt, id=submission.id, content=(*prompt.content, *message.content[1:]))
         return await self._with_attachments(prompt, returned if isinstance(returned, str) else "", typed=line)
 

@@ -41,7 +41,7 @@ class Feed:
         self.imagined = False
         """Whether `events` ends with some that the log lacks."""
         self.echoed: dict[str, str] = {}
-        """By message id, the command line that the message came from, which the user has seen already."""
+        """By message id, the command line that the message came from, while that is in view to stand for it."""
         self._ctx = ctx
         self._session: Session | None = None
         self._transcript = Transcript("")
@@ -67,6 +67,11 @@ class Feed:
             except Exception:
                 logging.getLogger("dsh").exception("A front end could not show a %s.", type(update).__name__)
 
+    def echo(self, message_id: str, line: str) -> None:
+        """Show a command's line. A prompt that it sends is not shown as the user's, unless the view starts again."""
+        self.echoed[message_id] = line
+        self.emit(UserMessage(line))
+
     def changed(self) -> None:
         self.emit(Signal("changed"))
 
@@ -84,6 +89,8 @@ class Feed:
 
     def load(self, session_id: str, events: Sequence[LogEvent], session: Session | None = None) -> None:
         """Start again from a whole log."""
+        if events or self.session_id:  # else a new session has just been stored, and what is in view stays
+            self.echoed.clear()
         self.session_id, self.events, self._session = session_id, events, session
         self.seq, self.imagined = events[-1].seq if events else -1, False
         self._transcript, state = Transcript(session_id), self.state
@@ -159,6 +166,7 @@ class Feed:
             elif item.text.split() != line.split():
                 self.emit(AddedContext(line.split()[0], item.text))
         if event.type == Events.REWIND:
+            self.echoed.clear()
             self.emit(Signal("rewound"))
 
     def _note(self, event: LogEvent) -> None:

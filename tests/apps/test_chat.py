@@ -8,8 +8,11 @@ import stat
 import subprocess
 import termios
 
+import anyio
 import pytest
 
+from dsh_agent.harness import Harness
+from dsh_llm.seam import Image, Text
 from tests.support.harness import model, work
 from tests.support.model_server import Fail, Gate, Say, Think, call
 from tests.support.parts import DSH
@@ -374,3 +377,23 @@ def test_away_from_a_terminal_it_points_to_headless():
 
     assert done.returncode == 2
     assert "--profile headless" in done.stderr
+
+
+def test_a_rewound_image_goes_again_while_its_mark_stays_in_the_box(chat, model, work):
+    picture = Image("image/png", "cGFzdGVk")
+
+    async def send_from_elsewhere():
+        async with Harness.open("base", model.rows()) as harness:
+            await harness.run([Text("Look"), picture], "s")
+
+    model.reply = lambda request: f"Answer {len(model.requests)}."
+    anyio.run(send_from_elsewhere)
+    terminal = chat("--session-id", "s", rows=model.rows(models=[{"id": "m", "input": ["text", "image"]}]))
+    terminal.rests("Answer 1.")
+    terminal.says("/rewind 1", "Took back 1 turn")
+    terminal.says(" closely", "Answer 2.")
+    assert typed(model.requests[-1]) == ["Look closely"] and picture.data in str(model.requests[-1].body)
+
+    terminal.says("/rewind 1", "Took back 1 turn")
+    terminal.says(f"{CTRL_C}Never mind", "Answer 3.")
+    assert picture.data not in str(model.requests[-1].body)

@@ -394,3 +394,18 @@ def test_a_full_disk_fails_the_turn_for_the_client_too(start, model):
     resource.prlimit(client.process.pid, resource.RLIMIT_FSIZE, (50_000, 50_000))
     assert client.run("Go.") == "error"
     assert "File too large" in client.events("turn/end")[-1]["reason"]["error"]["message"]
+
+
+def test_a_mistyped_role_opens_no_session(start, home):
+    error = start().refusal("session/open", sessionId="s", role="reveiwer")
+    assert error["code"] == -32602 and "no role 'reveiwer'" in error["message"]
+    assert not list(home.glob("sessions/*/*"))
+
+
+def test_a_rewind_gives_back_the_text_and_the_images(start, model):
+    model.reply = "A dot."
+    client, picture = start(capabilities={"commands": True}), {"type": "image", "data": "AAAA", "mimeType": "image/png"}
+    client.ask("session/prompt", sessionId="s", contentBlocks=[{"type": "text", "text": "Look"}, picture])
+    client.prompt("/rewind 1")
+    client.ask("session/wait", sessionId="s")
+    assert {"type": "draft", "text": "Look", "images": [picture]} in [p["item"] for p in client.told("session.item")]

@@ -1,5 +1,6 @@
 """Turns, as the page's socket sees them."""
 
+import base64
 import json
 import subprocess
 
@@ -205,3 +206,19 @@ async def test_a_row_shows_the_commands_of_its_source(page):
 
     await page.until(commands)
     assert "rewind" in commands()
+
+
+async def test_undo_gives_the_page_its_image_back_and_retry_keeps_it_in_view(page, model):
+    model.reply, data = "A dot.", base64.b64encode(b"\x89PNG\r\n\x1a\n").decode()
+    await page.ask("upload", image=0, offset=0, data=data)
+    await turn(page, "Look", images=["dot.png"])
+    (message,) = page.of("user")
+
+    model.reply = "A speck."
+    await page.ask("send", text="/retry")
+    await page.until(lambda: said(page) == ["A speck."])
+    assert page.of("user") == [message] and not page.of("context")
+
+    await page.ask("send", text="/rewind 1")
+    await page.until(lambda: "draft" in page.state["signals"][-1])
+    assert page.state["signals"][-1] == {"draft": "Look", "images": [f"data:image/png;base64,{data}"]}

@@ -4,7 +4,9 @@ import shutil
 
 import pytest
 
-from dsh_conversation.seam import Diff
+from dsh_conversation.seam import COMMANDS, Command, Diff, Signal, UserMessage
+from dsh_core import plugin
+from dsh_llm.seam import File, Image, Text
 from tests.support.model_server import Gate, Say, call
 
 
@@ -76,3 +78,56 @@ async def test_a_folder_that_the_agent_moved_goes_back_unasked(join, model, work
     await user.say("Move it")
     await user.say("/rewind 1 files")
     assert files(work) == ["old"]
+
+
+PASTED = Image("image/png", "cGFzdGVk")
+
+
+async def send_with_images(user, work):
+    """One is pasted, and the other is named in the text."""
+    (work / "shot.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    await user.conversation.submit([Text("Is it @shot.png ?"), PASTED], mentions=True).done.wait()
+    (message,) = user.of(UserMessage)
+    assert [type(block) for block in message.content] == [Text, File, Image, Image]
+    return message
+
+
+async def test_a_rewind_gives_back_the_images_that_the_text_would_not_attach_again(user, model, work):
+    model.reply = "Yes."
+    await send_with_images(user, work)
+    await user.say("/rewind 1")
+    assert Signal("draft", "Is it @shot.png ?", images=(PASTED,)) in user.signals
+
+
+async def test_a_retry_shows_and_sends_the_whole_message_again(user, model, work):
+    model.reply = "Yes."
+    message = await send_with_images(user, work)
+    await user.say("/retry")
+    assert user.of(UserMessage) == [message, UserMessage("/retry"), message]
+    assert user.conversation.transcript()[0] == message
+
+
+async def test_a_prompt_is_the_users_own_once_the_command_that_sent_it_has_left_the_view(user, model, harness):
+    async def afresh(chat, gen, task):
+        await chat.switch(None)
+        return task
+
+    @plugin
+    def mine(ctx):
+        ctx.contribute(COMMANDS, "afresh", Command(afresh, "Do this in a new session"))
+
+    async with harness.tree.edit() as edit:
+        edit.add("mine", mine)
+    model.reply = "Yes."
+    await user.say("/plan One")
+    await user.say("/afresh Two")
+    assert [item.text for item in user.of(UserMessage)] == ["/plan One", "/afresh Two", "Two"]
+
+
+@pytest.mark.parametrize("lines", [("/retry", "/retry"), ("/rewind 1 conversation", "/rewind 1", "Next")])
+async def test_a_second_rewind_does_not_take_back_the_news_that_the_files_stay(user, model, lines):
+    model.reply = "Fine."
+    model.will("Hello.", write("a"))
+    for line in ("Hello", "Write a", *lines):
+        await user.say(line)
+    assert sum("the files were not" in text for text in model.requests[-1].texts()) == 1

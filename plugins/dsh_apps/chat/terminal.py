@@ -15,10 +15,11 @@ from prompt_toolkit.history import InMemoryHistory
 from dsh_agent.seam import Role
 from dsh_conversation.seam import GO_ON, AgentUpdate, Conversation, Signal, Update
 from dsh_core import Context, Handover, Report, command_name, home
-from dsh_llm.seam import DEFAULT_MODEL, LlmError
+from dsh_llm.seam import DEFAULT_MODEL, LlmError, Text
 from dsh_sessions.seam import Events, LogEvent
 
 from ..launch import conversations, options_from, options_from_json, options_to_json, running_jobs, session_from
+from .images import ImageMarks
 from .paint import one_line, plain
 from .questions import Questions
 from .screen import Screen
@@ -38,6 +39,7 @@ class TerminalChat:
         self._reasoning = reasoning
         kept = PrivateHistory(home() / "chat-history.v1") if history else InMemoryHistory()
         self._screen = Screen(kept, Completions(Path.cwd(), self._summaries), quiet)
+        self._marks = ImageMarks()
         self._stale = anyio.Event()
         self._status = ""
         self._refused = self._handing_over = False
@@ -50,11 +52,7 @@ class TerminalChat:
         service = await conversations(self._ctx)
         conversation = self._conversation = service.open(replace(options, answerer=Questions(screen)), resident=True)
         self._transcript = TranscriptView(screen, conversation.state, self._reasoning)
-        screen.submit, screen.interrupt, screen.expand = (
-            conversation.enter,
-            conversation.cancel,
-            self._transcript.expand,
-        )
+        screen.submit, screen.interrupt, screen.expand = self._enter, conversation.cancel, self._transcript.expand
         screen.live, screen.status = self._transcript.live, lambda: self._status
         try:
             async with aclosing(conversation):
@@ -102,10 +100,17 @@ class TerminalChat:
             await self._screen.run(started)
             tasks.cancel_scope.cancel()
 
+    def _enter(self, typed: str) -> None:
+        text, images = self._marks.split(typed)
+        if images:
+            self._conversation.submit([Text(text), *images] if text else images, steer=True, mentions=True)
+        else:
+            self._conversation.enter(typed)
+
     def _update(self, update: Update) -> None:
         match update:
-            case Signal("draft", text):
-                self._screen.draft(text)
+            case Signal("draft", text, images=images):
+                self._screen.draft(self._marks.before(text, images))
             case Signal("exit"):
                 self._screen.exit()
             case Signal("switched"):

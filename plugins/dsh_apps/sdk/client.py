@@ -148,6 +148,7 @@ def item_json(update: Update) -> Json | None:
             return {"type": "diff", "text": text}
         case TurnEnd(reason=reason, code=code, text=text):
             return {"type": "end", "reason": reason, "code": code, "text": text, "usage": update.usage.to_json()}
-        case Signal("draft" | "rewound" as kind, text):
-            return {"type": kind, "text": text}
+        case Signal("draft" | "rewound" as kind, text, images=images):
+            blocks = [{"type": "image", "data": image.data, "mimeType": image.media_type} for image in images]
+            return {"type": kind, "text": text, **({"images": blocks} if blocks else {})}
     return None

@@ -65,7 +65,7 @@ def _of_user(message: UserMessage) -> Frame:
     for block in reversed(message.content):
         if isinstance(block, Image):  # the picture takes the place of its description
             text = text.removesuffix(f"[{block.media_type}]").removesuffix("\n")
-    return {"kind": "user", "text": text, "images": _images(message.content)}
+    return {"kind": "user", "text": text, "images": image_urls(message.content)}
 
 
 def _of_call(call: Call, hide: Hide) -> Frame:
@@ -93,7 +93,7 @@ def _of_call(call: Call, hide: Hide) -> Frame:
         "text": text,
         "rendered": rendered,
         "diff": "" if rendered else hide(str(call.meta.get("diff", ""))),
-        "images": _images(call.content),
+        "images": image_urls(call.content),
     }
 
 
@@ -105,7 +105,7 @@ def _fields(arguments: Mapping[str, object], hide: Hide = str) -> dict[str, str]
     }
 
 
-def _images(content: Iterable[Block]) -> list[str]:
+def image_urls(content: Iterable[Block]) -> list[str]:
     return [f"data:{block.media_type};base64,{block.data}" for block in content if isinstance(block, Image)]
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from time import monotonic
 
 from dsh_agent.seam import in_force
-from dsh_conversation.seam import STATUS, AddedContext, AgentUpdate, Conversation, Item, Signal, Update, UserMessage
+from dsh_conversation.seam import STATUS, AgentUpdate, Conversation, Item, Signal, Update, UserMessage
 from dsh_core import Generation
 from dsh_sandbox.seam import SandboxError
 from dsh_sessions.seam import Events, LogEvent, SessionInfo
@@ -111,10 +111,8 @@ class View:
         match update:
             case Signal("switched" | "rewound"):
                 self._start_again()
-            case AddedContext("/retry"):  # this is the user's own message, which that command took back to send again
-                self._start_again()
-            case Signal("draft", text):
-                self._signal({"draft": text})
+            case Signal("draft", text, images=images):
+                self._signal({"draft": text, "images": _frames.image_urls(images)})
             case AgentUpdate(event=LogEvent(type=Events.TITLE, data=data), parent=None):
                 self.title = data["title"]
             case AgentUpdate(event=LogEvent(type=Events.STEP_START), parent=None):

@@ -14,7 +14,7 @@ from dsh_llm.seam import Message, Text
 from dsh_sessions.seam import Events, Session, unrewound
 from dsh_tools.seam import JOBS
 
-from ..seam import GO_ON, Chat, Command, CommandError, Conversation, Diff
+from ..seam import GO_ON, Chat, Command, CommandError, Conversation, Diff, own_images
 
 _WHAT = {"both": "The conversation and the files", "conversation": "Only the conversation", "files": "Only the files"}
 
@@ -88,7 +88,7 @@ async def _rewind(chat: Chat, gen: Generation, argument: str) -> None:
     if what != "files":
         await cast(Conversation, chat).rewind(earliest.follows)
         chat.show(f"Took back {count} turn{'s' if count > 1 else ''}.")
-        chat.draft(earliest.text)
+        chat.draft(earliest.text, images=own_images(earliest.prompt))
     if restore:
         try:
             restored = await restore(session, min(earliest.numbers), before=True, overwrite=overwrite)

@@ -31,6 +31,8 @@ from .service import (
 
 # isort: split
 # These are shared among dsh's own packages. They are not public, and may change.
+from .images import IMAGE_SUFFIXES as IMAGE_SUFFIXES
+from .images import own_images as own_images
 from .items import fenced as fenced
 
 __all__ = [

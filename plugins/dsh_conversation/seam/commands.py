@@ -9,6 +9,7 @@ from typing import Protocol
 
 from dsh_agent.seam import Agent, Options, Prompt
 from dsh_core import Event, Generation, Point
+from dsh_llm.seam import Image
 
 
 class CommandError(Exception):
@@ -40,8 +41,8 @@ class Chat(Protocol):
     async def choose(self, title: str, options: Sequence[str]) -> int | None:
         """The index of the option that the user picks, or `None` if they back out or cannot be asked."""
 
-    def draft(self, text: str) -> None:
-        """Put *text* in the input box, for the user to edit and send."""
+    def draft(self, text: str, *, images: Sequence[Image] = ()) -> None:
+        """Put *text* and *images* in the input box, for the user to edit and send."""
 
     def exit(self) -> None:
         """Leave the terminal chat."""

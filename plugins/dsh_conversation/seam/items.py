@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from dsh_agent.seam import AgentEvent
 from dsh_core import Point
-from dsh_llm.seam import Block, Json, Text, Usage
+from dsh_llm.seam import Block, Image, Json, Text, Usage
 
 _SUBJECTS = ("command", "pattern", "file_path", "path", "url", "description", "name")
 
@@ -153,8 +153,10 @@ class Signal:
     """Something for the front end to do."""
 
     kind: Literal["changed", "switched", "rewound", "draft", "exit"]
-    """After `changed`, read `state` again, and after `switched` or `rewound`, the transcript. `draft` has `text`."""
+    """After `changed`, read `state` again, and after `switched` or `rewound`, the transcript."""
     text: str = ""
+    """What a `draft` puts in the input box, with `images`."""
+    images: tuple[Image, ...] = field(default=(), kw_only=True)
 
 
 Update = Item | AgentUpdate | Signal

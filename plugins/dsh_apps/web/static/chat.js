@@ -29,13 +29,16 @@ on("chat off route", async (frame) => {
 });
 
 on("signals", ({ signals }) => {
-  for (const { session, first, draft: text } of signals) {
+  for (const { session, first, draft: text, images } of signals) {
     if (first) moveDraft(session);
     if (session !== undefined && !opening) {
       wanted = session;
       settle({ session });
     }
-    if (text !== undefined) saveDraft({ text: draft.text ? `${text}\n\n${draft.text}` : text });
+    if (text !== undefined) {
+      const named = images.map((url, index) => ({ name: `image ${index + 1}`, url }));
+      saveDraft({ text: [text, draft.text].filter(Boolean).join("\n\n"), images: [...named, ...draft.images] });
+    }
   }
 });
 
