@@ -17,9 +17,9 @@ __all__ = ["chat", "test_commands_skills_questions_notices_and_undo"]
 @pytest.fixture
 def home(home, fleet, monkeypatch):
     """The worker's own, since a client's /undo needs its checkpoints."""
-    shutil.rmtree(fleet.home / "skills", ignore_errors=True)
     monkeypatch.setenv("DSH_HOME", str(fleet.home))
-    return fleet.home
+    yield fleet.home
+    shutil.rmtree(fleet.home / "skills", ignore_errors=True)  # other tests share this worker
 
 
 @pytest.fixture(params=["headless", "chat", "web", "sdk", "acp", "pi"])
