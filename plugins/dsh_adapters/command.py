@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import argparse
 import json
-import sys
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from dsh_core import MAIN, Context, Generation, command_name, parse_options, plugin
+from dsh_core import MAIN, Context, Generation, parse_options, plugin, say
 from dsh_credentials.seam import CredentialError
 from dsh_llm.seam import DEFAULT_MODEL, LLM, ROUTES, LlmError, ModelInfo, probe_model
 
@@ -48,17 +47,14 @@ async def _main(ctx: Context, argv: Sequence[str]) -> int:
             names = [named] if named else providers
             found = [model for name in names for model in await _models(gen, name, args)]
         except (LlmError, CredentialError) as error:
-            print(f"{command_name()}: {getattr(error, 'code', 'INVALID_CREDENTIAL')}: {error}", file=sys.stderr)
+            say(f"{getattr(error, 'code', 'INVALID_CREDENTIAL')}: {error}")
             return 1
     if args.json:
         print(json.dumps([_described(model) for model in found], indent=1))
     elif found:
         print(_table(found))
     else:
-        print(
-            f"{command_name()}: no listed model matches. An unlisted one still works: --model PROVIDER/MODEL.",
-            file=sys.stderr,
-        )
+        say("no listed model matches. An unlisted one still works: --model PROVIDER/MODEL.")
     return 0 if found else 1
 
 

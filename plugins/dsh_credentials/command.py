@@ -13,7 +13,7 @@ from typing import Literal
 import anyio
 from pydantic import BaseModel, Field
 
-from dsh_core import MAIN, Context, Generation, command_name, plugin
+from dsh_core import MAIN, Context, Generation, command_name, plugin, say
 from dsh_llm.seam import ROUTES
 
 from .seam import CREDENTIALS, CredentialError
@@ -62,7 +62,7 @@ async def _main(ctx: Context, config: Config, argv: Sequence[str]) -> int:
         try:
             await (_login(gen, config, args) if args.name else _list(gen))
         except CredentialError as error:
-            _say(str(error))
+            say(str(error))
             return 1
     return 0
 
@@ -71,7 +71,7 @@ async def _list(gen: Generation) -> None:
     for name, route in gen.contributions(ROUTES).items():
         state = "set up" if await route.configured(gen) else "-"
         print(f"{name:<20}{state:<9}{route.key_name or ''}".rstrip())
-    _say(f"to add one, run: {command_name()} login PROVIDER")
+    say(f"to add one, run: {command_name()} login PROVIDER")
 
 
 async def _login(gen: Generation, config: Config, args: argparse.Namespace) -> None:
@@ -82,7 +82,7 @@ async def _login(gen: Generation, config: Config, args: argparse.Namespace) -> N
     if args.forget:
         for name in {args.name, key_name or args.name}:
             await credentials.store(name, None)
-        _say(f"nothing is stored for {args.name} now. A key in the environment or in .env still applies.")
+        say(f"nothing is stored for {args.name} now. A key in the environment or in .env still applies.")
     elif flow and flow.kind == "device-code":
         if not (client_id := args.client_id or flow.client_id):
             raise CredentialError(
@@ -93,14 +93,14 @@ async def _login(gen: Generation, config: Config, args: argparse.Namespace) -> N
 
         token = await device_code(flow.authorize_url, flow.token_url, client_id, flow.scope, visit)
         await credentials.store(args.name, {"type": "oauth", "refresh": token, "access": "", "expires": 0})
-        _say(f"logged in to {args.name}")
+        say(f"logged in to {args.name}")
     elif key_name:
         if flow:
             from .oauth import pkce
 
         key = await (pkce(flow.authorize_url, flow.token_url, visit) if flow else _ask(key_name))
         await credentials.store(key_name, key)
-        _say(f"stored {key_name}")
+        say(f"stored {key_name}")
     else:
         raise CredentialError(f"{args.name} names no key. Give it an apiKeyEnv in its config, then log in again.")
 
@@ -121,13 +121,9 @@ async def _ask(name: str) -> str:
 
 
 def _visit(launch: bool, url: str, code: str) -> None:
-    _say(f"open {url}" + (f" and enter the code {code}" if code else ""))
+    say(f"open {url}" + (f" and enter the code {code}" if code else ""), masked=False)
     if launch and url.startswith("https://"):
         import threading
         import webbrowser
 
         threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()  # some browsers block
-
-
-def _say(text: str) -> None:
-    print(f"{command_name()}: {text}", file=sys.stderr, flush=True)

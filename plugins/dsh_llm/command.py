@@ -12,7 +12,7 @@ from typing import Any, get_args
 
 import anyio
 
-from dsh_core import MAIN, Context, command_name, parse_options, plugin
+from dsh_core import MAIN, Context, parse_options, plugin, say
 
 from ._valid import encodable, json_fault
 from .assembler import MadeUpId
@@ -45,7 +45,7 @@ _SPELT_OUT = {code: f"\\x{code:02x}" for code in (*range(9), 11, 12, *range(14, 
 @plugin(provides=[MAIN], uses=[LLM, DEFAULT_MODEL])
 def command(ctx: Context) -> None:
     """The `dsh llm` command."""
-    ctx.on(RETRY, lambda retry: _say(str(retry)))
+    ctx.on(RETRY, lambda retry: say(str(retry)))
     ctx.provide(MAIN, partial(_main, ctx))
 
 
@@ -133,10 +133,10 @@ def _conclude(reply: Reply, as_json: bool) -> int:
         }
         print(json.dumps(result))
     if reply.error:
-        _say(f"{reply.error.code}: {reply.error}")
+        say(f"{reply.error.code}: {reply.error}")
     else:
         price = f", ${usage.cost:.6f}" if usage.cost else ""
-        _say(f"{message.provider}/{message.model}: {reply.finish}, {usage.prompt} tokens in, {usage.output} out{price}")
+        say(f"{message.provider}/{message.model}: {reply.finish}, {usage.prompt} tokens in, {usage.output} out{price}")
     return int(message.is_error or reply.finish == "error")
 
 
@@ -160,7 +160,3 @@ def _opaque(value: object, name: str = "") -> Iterator[str]:
             yield from _opaque(item, name)
     elif isinstance(value, str) and value and any(part in name for part in _OPAQUE):
         yield value
-
-
-def _say(text: str) -> None:
-    print(f"{command_name()}: {text}", file=sys.stderr)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 
 from pydantic import BaseModel, Field
 
-from dsh_core import CHECKS, Context, Finding, Generation, command_name, plugin
+from dsh_core import CHECKS, Context, Finding, Generation, command_name, plugin, say
 from dsh_credentials.seam import CredentialError
 
 from .seam import DEFAULT_MODEL, ROUTES, Effort, LlmError, ModelChoice
@@ -72,10 +71,7 @@ class Chooser:
         if not model:
             raise LlmError("NO_MODEL", f"{provider!r} lists no model. Name one, as in --model {provider}/MODEL.")
         if first_pick and self._picked:
-            print(
-                f"{command_name()}: using {provider}/{model}, the first provider that is set up (see --model)",
-                file=sys.stderr,
-            )
+            say(f"using {provider}/{model}, the first provider that is set up (see --model)")
         return ModelChoice(provider, model, config.reasoning_effort, config.temperature, config.max_tokens)
 
     async def _pick(self, gen: Generation, model: str | None) -> str:
