@@ -124,12 +124,16 @@ class LiveAgent:
         work, state = _Work(message := as_message(prompt), options, spec or TurnSpec()), self.state
         if not self._has(message):
             fits = not spec and (not options or choices.to_json(options) == choices.to_json(self.options))
-            if steer and state.turn and fits:
+            if steer and state.turn and fits and not self._is_closing():
                 Events.STEERED.append(self.session, {"message": message.to_json()})
             else:
                 self._queue(message, work)
         await flush(self.session)
         return message.id
+
+    def _is_closing(self) -> bool:
+        """Whether the running turn has taken its last step, and so would never answer a steering message."""
+        return bool(self.turn and self._driver and self._driver.ending not in (None, "waiting", "paused"))
 
     def _has(self, message: Message) -> bool:
         return any(message.id in ids for ids in (self.state.queue, self.state.inbox, _MESSAGE_IDS.of(self.session)))

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from dsh_agent.seam import AGENTS, Options
+from dsh_agent.seam import AGENTS, TURN_ENDING, Options
 from dsh_approval.seam import Denial
 from dsh_conversation.seam import (
     COMMAND_SOURCES,
@@ -27,7 +27,7 @@ from dsh_conversation.seam import (
 from dsh_core import CompositionError, plugin
 from dsh_llm.seam import Message
 from dsh_sessions.seam import SESSIONS, Events
-from tests.support.harness import configure
+from tests.support.harness import configure, listen
 from tests.support.model_server import Gate, Say, call
 from tests.support.parts import DSH
 
@@ -381,3 +381,15 @@ async def test_steering_that_a_dead_process_left_is_shown_as_waiting(user, harne
     await user.say("/resume s")
     await user.say("Go on")
     assert not waiting and model.requests[-1].texts() == ["Format it", "Use tabs", "Go on"]
+
+
+async def test_a_message_that_comes_as_the_turn_closes_gets_a_turn(harness, user, model):
+    async def write_late(*_):
+        if len(model.requests) == 1:
+            await user.conversation.enter("Late").accepted.wait()
+
+    model.will("One.", "Two.")
+    await listen(harness, TURN_ENDING, write_late)
+    await user.say("Go")
+    await user.conversation.idle()
+    assert [request.texts() for request in model.requests] == [["Go"], ["Go", "Late"]]
