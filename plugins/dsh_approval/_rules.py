@@ -51,9 +51,16 @@ def _restricts(rule: Rule, tool: str) -> bool:
     return names(rule, tool) or (tool in ("terminal_open", "terminal_send") and names(rule, "bash"))
 
 
+def _readings(rule: Rule) -> list[Rule]:
+    """Claude Code writes `git push:*` for `git push *`. Read only as a glob, that would hold nothing back."""
+    start = rule.pattern.removesuffix(":*")
+    return [rule, rule._replace(pattern=f"{start} *")] if start.strip() and start != rule.pattern else [rule]
+
+
 class Rules:
     def __init__(self, allow: Sequence[str], ask: Sequence[str], deny: Sequence[str]) -> None:
-        self._allow, self._ask, self._deny = (list(map(parse, texts)) for texts in (allow, ask, deny))
+        self._allow = list(map(parse, allow))
+        self._ask, self._deny = ([rule for text in texts for rule in _readings(parse(text))] for texts in (ask, deny))
 
     def always_denies(self, tool: str) -> bool:
         return any(rule.pattern in ("", "*") and _restricts(rule, tool) for rule in self._deny)

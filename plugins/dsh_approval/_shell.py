@@ -33,6 +33,7 @@ WRAPPERS = {
     *("ionice", "nice", "nohup", "nsenter", "setpriv", "setsid", "stdbuf", "strace", "taskset", "time", "timeout"),
     "unshare",
 }
+_RUNNER = re.compile(r"(npx|bunx|uvx|xvfb-run)|python[\d.]* -m|\S+ (?:run|exec|dlx)")
 _ASSIGNMENT = re.compile(r"\w+(\[.*\])?\+?=", re.S)
 _REDIRECTION = re.compile(r"(?:[0-9]+|\{\w+\})?(<<<|<<-?|&>>?|[<>]&|>>|>\||<>|[<>](?!\())[ \t]*")
 _VARIABLE = re.compile(r"\$(?:\w+|[@*#?$!-]|\{[^{}$`'\"\\\[(@!]*\})")
@@ -264,7 +265,19 @@ class Script:
         self._spend(len(words))
         name = words[0] if isinstance(words[0], Unknown) else words[0].rpartition("/")[2]
         self.possible += [words] if name == words[0] else [words, [name, *words[1:]]]
+        if runner := _RUNNER.fullmatch(name) or _RUNNER.fullmatch(" ".join([name, *words[1:2]])):
+            self._behind_runner(words[1 if runner[1] else 2 :])
         return name
+
+    def _behind_runner(self, words: Words) -> None:
+        """What `uv run` or the like starts: its first word that is no option, or a later one if that may be a value."""
+        for n, (before, word) in enumerate(pairwise(["", *words])):
+            if word.startswith("-"):
+                continue
+            if not isinstance(word, Unknown):
+                self._candidate(words[n:])
+            if not before.startswith("-"):
+                return
 
 
 def _expands(bare: str) -> bool:

@@ -171,8 +171,20 @@ async def test_a_narrow_ask_beats_a_broad_allow_and_a_near_miss_asks(judge):
     assert await judge(expected, **rules) == expected
 
 
+async def test_a_deny_rule_sees_behind_a_projects_runner(judge):
+    runners = ["uv run", "uv run --with a python3 -m", ".venv/bin/python -m", "npx -y", "bundle exec", "conda run -n a"]
+    expected = {f"{runner} zap x": "deny" for runner in runners}
+    expected |= dict.fromkeys(["uv run pytest -k zap", "python -m pytest tests/*.py", "npm run build"], "allow")
+    assert await judge(expected, deny=["bash(zap *)"]) == expected
+
+
+async def test_a_rule_in_claude_codes_spelling_holds_back_what_it_names(judge):
+    expected = {"git push": "deny", "git push origin": "deny", "npm run db:drop": "ask", "git pushy": "allow"}
+    assert await judge(expected, deny=["Bash(git push:*)"], ask=["bash(npm run db:*)"]) == expected
+
+
 async def test_a_command_too_big_or_deep_to_read_is_asked_about(judge):
-    commands = ["$(" * 5000, "echo " + "a" * 600_000, "env " * 5000, "eval " * 200]
+    commands = ["$(" * 5000, "echo " + "a" * 600_000, "env " * 5000, "npx -y " * 5000, "eval " * 200]
     assert set((await judge(commands, deny=["bash(zap *)"])).values()) == {"ask"}
 
 
