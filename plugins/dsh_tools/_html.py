@@ -12,6 +12,7 @@ def to_text(html: str, url: str) -> str:
         inline_data_media="alt_text_only",
         exclude_selectors=["svg", "iframe", "noscript", "template"],
         compact_tables=True,
+        sup_symbol="<sup>",  # or ten to the sixth would read as 106
     )
     try:
         result = convert(html, options)
@@ -19,6 +20,6 @@ def to_text(html: str, url: str) -> str:
         raise ToolError(f"The page at {url} cannot be read: {error}") from None
     title = result.metadata.document.title if result.metadata else None
     body = result.content or ""
-    if body.startswith("---\n") and (title or "\nmeta-" in body[:200]):  # the page's metadata, as front matter
+    if body.startswith("---\n") and not body.startswith("---\n\n"):  # the page's metadata as front matter, not a rule
         body = body.partition("\n---\n")[2]
-    return "\n\n".join(filter(None, (title, body.strip())))
+    return "\n\n".join(filter(None, (title, body.strip() or "[the page has no text; it may need JavaScript]")))

@@ -73,6 +73,26 @@ async def test_a_page_becomes_text(bench):
     assert text == f"T\n\n## Café & co\n\nSee [this page]({url}/more).\n\n- one\n- `two`\n\n```\nif x:\n    y < 1\n```"
 
 
+@pytest.mark.parametrize(
+    ("kind", "body", "text"),
+    [
+        ("text/html", '<meta charset="Shift_JIS"><p>日本語①'.encode("cp932"), "日本語①"),
+        ("text/html", b'<meta http-equiv="Content-Type" content="text/html; charset=windows-1251">\xc4\xe0', "Да"),
+        ("text/html; charset=utf-8", '<meta charset="latin-1"><p>é'.encode(), "é"),
+        ("text/html; charset=iso-8859-1", b"<p>\x80 5", "€ 5"),
+        ("text/html; charset=utf8mb4", "<p>é".encode(), "é"),
+        ("text/plain", "é".encode("utf-16"), "é"),
+        ("text/html", b'<head><link rel="canonical" href="/a"></head><p>10<sup>6</sup>', "10<sup>6</sup>"),
+        ("text/html", b"<hr><p>a<hr><p>b", "---\n\na\n\n---\n\nb"),
+        ("text/html", b'<div id="root"></div><script>go()</script>', "[the page has no text; it may need JavaScript]"),
+    ],
+)
+async def test_pages_as_servers_really_send_them(bench, kind, body, text):
+    await bench.update("tool-web", config=LOOPBACK)
+    async with serve(lambda request: web.Response(body=body, headers={"Content-Type": kind})) as (url, _):
+        assert (await bench("web_fetch", url=url)).value["text"] == text
+
+
 async def test_a_redirect_to_another_site_is_handed_back(bench):
     await bench.update("tool-web", config=LOOPBACK)
     async with serve(lambda r: web.Response()) as (other, seen), serve(lambda r: redirect(other)) as (url, _):
@@ -87,6 +107,8 @@ async def test_a_redirect_to_another_site_is_handed_back(bench):
         (lambda r: redirect("file:///absent"), "Only http"),
         (lambda r: web.Response(status=404, text="gone"), "HTTP 404.\ngone"),
         (lambda r: web.Response(body=b"\0\1", content_type="image/png"), "image/png, not text"),
+        (lambda r: web.Response(body=b"\0\1", content_type="image/png", charset="utf-8"), "image/png, not text"),
+        (lambda r: web.Response(body=b"\xe9t\xe9", content_type="text/plain", charset="odd"), "unknown character set"),
         (lambda r: web.Response(text="z" * 5000), f"\n{'z' * 100}\n[cut at 100 bytes]"),
     ],
 )
