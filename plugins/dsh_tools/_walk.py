@@ -115,8 +115,7 @@ def _enter(folder: str, above: list[_IgnoreFile]) -> list[_IgnoreFile]:
 
 
 def _pattern(number: int, line: str) -> _Pattern:
-    glob = re.sub(r"(?<!\\) +$", "", line.removeprefix("!")).replace("[^", "[!")
-    glob = re.sub(r"\\(.)", lambda escaped: f"[{escaped[1]}]" if escaped[1] in "*?[" else escaped[1], glob)
+    glob = _for_fnmatch(re.sub(r"(?<!\\) +$", "", line.removeprefix("!")))
     parts = glob.strip("/").split("/") if "/" in glob.rstrip("/") else ["**", glob.rstrip("/")]
     return _Pattern(number, not line.startswith("!"), glob.endswith("/"), [*parts, "*"] if parts[-1] == "**" else parts)
 
@@ -132,7 +131,7 @@ def fixed_start(glob: str) -> list[str]:
     """The names that every path which matches *glob* starts with."""
     if "/" not in glob or glob.startswith("!"):
         return []
-    return list(takewhile(lambda name: name and not re.search(r"[*?\[{]", name), glob.removeprefix("./").split("/")))
+    return list(takewhile(lambda name: name and not re.search(r"[*?\[{\\]", name), glob.removeprefix("./").split("/")))
 
 
 def matcher(glob: str) -> Callable[[str], bool]:
@@ -141,13 +140,27 @@ def matcher(glob: str) -> Callable[[str], bool]:
     while waiting:
         one = waiting.pop()
         if braces := re.search(r"\{([^{}]*)\}", one):
-            waiting += (one[: braces.start()] + choice + one[braces.end() :] for choice in braces[1].split(","))
+            choices = re.split(", ?", braces[1])
+            waiting += (one[: braces.start()] + choice + one[braces.end() :] for choice in choices)
         else:
-            parts = one.removeprefix("./").split("/") if "/" in one else ["**", one]
-            globs.append([part or "**" for part in parts])
+            for reading in _readings(one):
+                parts = reading.removeprefix("./").split("/") if "/" in reading else ["**", reading]
+                globs.append([part or "**" for part in parts])
         if len(waiting) + len(globs) > 256:
             raise ToolError("The glob has over 256 alternatives.")
     return lambda path: negated != any(_matches(parts, path.split("/")) for parts in globs)
+
+
+def _readings(glob: str) -> set[str]:
+    """What a glob with no braces may mean. `[id]` is also a folder's name, and `*.py,*.ts` a list."""
+    listed = re.split(", ?", glob) if "/" not in glob else []
+    return {glob.replace("[", "[[]"), *(_for_fnmatch(one) for one in (glob, *filter(None, listed)))}
+
+
+def _for_fnmatch(glob: str) -> str:
+    """It has no backslash, and only `!` negates a set."""
+    glob = glob.replace("[^", "[!")
+    return re.sub(r"\\(.)", lambda escaped: f"[{escaped[1]}]" if escaped[1] in "*?[" else escaped[1], glob)
 
 
 def _matches(parts: list[str], names: list[str]) -> bool:

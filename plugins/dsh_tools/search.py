@@ -102,7 +102,19 @@ async def grep(
     if truncated:
         rows.append(f"[stopped at {_MAX_LINES} lines; narrow the pattern, path or include]")
     matches = [{"path": line.name, "line": line.number, "text": line.text} for line in found if line.matches]
-    return ToolResult.of("\n".join(rows) or "No matches.", value={"matches": matches, "truncated": truncated})
+    text = "\n".join(rows) or f"No matches.{_why_none(pattern, include, names)}"
+    return ToolResult.of(text, value={"matches": matches, "truncated": truncated})
+
+
+def _why_none(pattern: str, include: str, names: list[str]) -> str:
+    """A sentence on a slip that may be the cause, lest the model conclude that the text is not there."""
+    if include and not names:
+        return " No file fits include, which is a glob relative to path, such as *.py."
+    if "\\|" in pattern:
+        return " For alternatives, write | with no backslash."
+    if "\n" in pattern or "\\n" in pattern:
+        return " A match cannot span lines."
+    return ""
 
 
 def _row(line: _Line) -> str:

@@ -39,6 +39,20 @@ async def test_globs(bench, engine):
     assert (await bench.ok("glob", pattern="*")).startswith("src/c.py\n")
 
 
+async def test_globs_as_models_write_them(bench, engine):
+    plant(bench.cwd, dict.fromkeys(["app/[id]/page.ts", "a.py", "b.md"], ""))
+    assert await names(bench, "app/[id]/*.ts") == await names(bench, r"app/\[id\]/*") == ["app/[id]/page.ts"]
+    for pattern in ("*.py,*.md", "*.{py, md}", "*.[^t]?"):
+        assert await names(bench, pattern) == ["a.py", "b.md"]
+
+
+async def test_a_search_that_finds_nothing_names_the_likely_slip(bench, engine):
+    plant(bench.cwd, {"src/a.py": "one\ntwo\n"})
+    assert "No file fits include" in await bench.ok("grep", pattern="one", path="src", include="src/*.py")
+    assert "no backslash" in await bench.ok("grep", pattern=r"one\|two")
+    assert "cannot span lines" in await bench.ok("grep", pattern=r"one\ntwo")
+
+
 @pytest.mark.parametrize("repository", [True, False])
 async def test_ignore_files_count_from_above_and_below(bench, engine, repository):
     rules = {".gitignore": "*.log\r\n/src/made.x\r\nbuild/\r\n", "src/.gitignore": "!keep.log\n", ".ignore": "mine.x"}
