@@ -46,13 +46,13 @@ class Config(BaseModel):
 class Approvals:
     def __init__(self, row: str, never: bool, rules: Rules) -> None:
         self._row = row
-        self._never = never
+        self.asks = not never
         self._rules = rules
 
     def notice(self, gen: Generation, caller: Caller) -> str:
         if gen.get(POLICY) is None:
             return ""
-        if self._never or caller.answerer is None or caller.ceiling == "read-only":
+        if not self.asks or caller.answerer is None or caller.ceiling == "read-only":
             return "Approval is not available: a call that sets sandbox_permissions is rejected."
         return (
             "If the sandbox refuses a needed step, ask the user: retry with a justification, and sandbox_permissions "
@@ -73,7 +73,7 @@ class Approvals:
         def decided(outcome: str, by: str, refusal: str = "", **more: str) -> Decision:
             details = {} if by == "default" else {"why": why, **_grants.identity(request), **more}
             Events.APPROVAL_DECIDED.append(session, {**call, "outcome": outcome, "by": by, **details})
-            folders = () if self._never else _grants.opened(_granted(session))
+            folders = _grants.opened(_granted(session)) if self.asks else ()
             return Decision(not refusal, refusal, folders=folders, instead="folder" in more)
 
         if verdict == "deny":
@@ -88,8 +88,11 @@ class Approvals:
             return decided("allowed", "rule" if why else "default")
 
         needs = f"This {request.tool} call needs approval ({why})"
-        if self._never:
-            return decided("rejected", "policy", f"{needs}, and the approval policy is `never`, so it was rejected.")
+        is_wider = request.escalation or request.opens
+        retry = " If it may not need that, leave sandbox_permissions out." if is_wider else ""
+        if not self.asks:
+            refusal = f"{needs}, and the approval policy is `never`, so it was rejected."
+            return decided("rejected", "policy", refusal + retry)
         if _grants.covers(grants, request, rule, cwd):
             return decided("allowed", "session")
         if not rule and _grants.needs_no_more(grants, request, cwd):
@@ -97,7 +100,6 @@ class Approvals:
         if answerer is None:
             refusal = f"{needs}, but approval is unavailable: there is nobody to ask. {self._remedy(request)}"
             _tell_user(refusal)
-            retry = " If it may not need that, leave sandbox_permissions out." if request.escalation else ""
             return decided("unavailable", "policy", refusal + retry)
 
         request = _grants.with_offers(request, cwd)

@@ -96,7 +96,10 @@ class Decision:
 
 
 class Approval(Protocol):
-    """Decides whether a tool call may run, by the rules or by asking."""
+    """Decides whether a tool call may run, by the rules or by asking.
+
+    One that asks nobody can have the attribute `asks = False`. The model is then not invited to ask for more access.
+    """
 
     async def decide(self, request: ApprovalRequest, session: Session, answerer: Answerer | None) -> Decision:
         """Say whether a call may run, and log why. With nobody to ask, deny at once."""

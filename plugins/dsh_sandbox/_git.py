@@ -89,7 +89,7 @@ def _submodules(data: str) -> Iterator[str]:
 
 
 def _setting(data: str, key: str, base: str) -> str:
-    return _pointed_at(f"{data}/config", base, rf'(?i)\s*{key}\s*=\s*"?([^"]+?)"?\s*')
+    return _pointed_at(f"{data}/config", base, rf'(?i)\s*{key}\s*=\s*(?:"([^"]+)"|([^"#;]+?))\s*(?:[#;].*)?')
 
 
 def _pointed_at(file: str, base: str, pattern: str) -> str:
@@ -99,7 +99,7 @@ def _pointed_at(file: str, base: str, pattern: str) -> str:
     try:
         with open(file, "rb", buffering=0) as opened:
             lines = os.fsdecode(opened.read(_MAX_BYTES)).splitlines()
-        found = [match[1] for match in map(re.compile(pattern).fullmatch, lines) if match]
+        found = [match[match.lastindex or 0] for match in map(re.compile(pattern).fullmatch, lines) if match]
         return os.path.realpath(os.path.join(base, os.path.expanduser(found[-1]))) if found else ""
     except (OSError, ValueError):
         return ""

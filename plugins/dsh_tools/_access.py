@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from dsh_approval.seam import APPROVAL
 from dsh_core import Generation
 from dsh_llm.seam import ToolSpec
 from dsh_sandbox.seam import MODES, Mode, SandboxError
@@ -67,11 +68,16 @@ def _folder_wish(call: Invocation, folder: Path) -> Wish:
     return NOTHING
 
 
+def can_ask(gen: Generation, caller: Caller) -> bool:
+    """Whether a wish for more access would reach a person."""
+    return caller.answerer is not None and getattr(gen.get(APPROVAL), "asks", True)
+
+
 def drop_useless_parameters(
     gen: Generation, caller: Caller, specs: Sequence[ToolSpec], next: Callable[..., Sequence[ToolSpec]]
 ) -> Sequence[ToolSpec]:
     """Where a wider sandbox could only be refused, do not show the model how to ask for one."""
-    if caller.answerer and caller.ceiling != "read-only":
+    if can_ask(gen, caller) and caller.ceiling != "read-only":
         return next()
     return next(gen, caller, [_without_wishes(spec) for spec in specs])
 

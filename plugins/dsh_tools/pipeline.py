@@ -140,7 +140,8 @@ class _Run:
                 return await tool.run(call)
             except SandboxError as error:
                 if error.needs and tool.escalates:
-                    raise SandboxError(f"{error} {way_on(call.caller, call.policy(), error.needs)}") from None
+                    advice = way_on(call.caller, call.policy(), error.needs, _access.can_ask(call.gen, call.caller))
+                    raise SandboxError(f"{error} {advice}") from None
                 raise
 
         gen = asked.gen
@@ -208,6 +209,9 @@ def _parse(call: ToolCall) -> Json:
         arguments = from_json(call.arguments.strip().encode(errors="replace") or b"{}", allow_inf_nan=False)
     except ValueError as error:
         raise ToolError(f"The arguments for {call.name} are not valid JSON: {error}.") from None
+    if isinstance(arguments, str):  # some models encode the object twice
+        with suppress(ValueError):
+            arguments = from_json(arguments, allow_inf_nan=False)
     if not isinstance(arguments, dict):
         raise ToolError(f"The arguments for {call.name} must be a JSON object.")
     return arguments

@@ -15,6 +15,7 @@ from dsh_core import Context, plugin
 from dsh_credentials.seam import child_environment
 from dsh_sandbox.seam import SANDBOX, SandboxError
 
+from ._access import can_ask
 from ._command import SHELL, Command, report
 from ._config import Settings
 from ._output import Capture, room
@@ -34,6 +35,9 @@ from .seam import (
 _MAX_COMMAND_BYTES = 128_000  # Linux refuses a longer argument
 _UNATTENDED = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
 _LEFT_BEHIND = "whatever it left running was killed; to keep a process, use run_in_background, without &"
+
+_HERE_DOCUMENT = r"""(?ms)(?<!<)<<-? *['"\\]?([A-Za-z_]\w*+)['"]?([^\n]*+).*?(?:^\t*\1$|\Z)"""
+_NOT_COMMANDS = r"""\\.|'[^']*'|"[^"]*"|(?<!\S)#.*|\(\([^()]*\)\)"""  # quotes, comments and arithmetic
 
 
 class Config(Settings):
@@ -79,7 +83,8 @@ class _Bash:
                 self._told = str(error)
                 logging.getLogger("dsh").warning("%s", error)
             raise
-        return Command(text, process, output, seconds, partial(sandbox_notes, call.caller, policy, cwd, env, text))
+        explain = partial(sandbox_notes, call.caller, policy, cwd, env, text, can_ask=can_ask(gen, call.caller))
+        return Command(text, process, output, seconds, explain)
 
 
 @plugin(provides=[SHELL], config=Config)
@@ -184,5 +189,5 @@ def _result(ended: Command) -> ToolResult:
 
 def _detaches(command: str) -> bool:
     """Whether a command line seems to start something that it neither waits for nor ends."""
-    bare = re.sub(r"""\\.|'[^']*'|"[^"]*"|<<(?s:.*)""", " ", command)  # less its quotes and here-documents
+    bare = re.sub(_NOT_COMMANDS, " ", re.sub(_HERE_DOCUMENT, r" \2\n", command))
     return bool(re.search(r"(?<![&|<>])&(?![&>])|\bsetsid\b", bare)) and not re.search(r"\b(wait|kill)\b", bare)

@@ -12,7 +12,10 @@ from pathlib import Path
 
 import pytest
 
+from dsh_core import plugin
+from dsh_credentials.seam import SECRETS, Secrets
 from dsh_sandbox.seam import POLICY, SandboxError
+from dsh_tools.seam import offered_tools
 from tests.support.guards import PYTHON_ROOTS, guards, linux, run
 from tests.support.parts import program
 from tests.tools.conftest import bench, person  # noqa: F401
@@ -107,6 +110,16 @@ async def test_what_later_runs_outside_is_protected_or_the_user_is_told(backend,
             gen[POLICY].resolve(gen, cwd).for_writing(file)
         code, _ = await run(tree, f"mkdir -p {file.parent}; echo '# planted' >> {file}", cwd)
     assert (code != 0, str(file) in caplog.text) == (can_stop, not can_stop)
+
+
+@pytest.mark.parametrize(("line", "folder"), [("hooksPath = ours # shared", "ours"), ('hookspath="a #b" ; c', "a #b")])
+async def test_a_hooks_folder_is_found_in_a_config_with_comments(repo, line, folder):
+    with (repo / ".git/config").open("a") as config:
+        config.write(f"[core]\n\t{line}\n")
+    assert shell("git config core.hooksPath", repo) == f"{folder}\n"
+    async with guards() as tree:
+        with tree.lease() as gen, pytest.raises(SandboxError, match="later run or obeyed outside"):
+            gen[POLICY].resolve(gen, repo).for_writing(repo / folder / "pre-commit")
 
 
 async def test_making_a_repository_troubles_nobody(backend, workspace, caplog):
@@ -229,3 +242,39 @@ async def test_gits_config_can_be_asked_for_alone(agent, person):  # noqa: F811
 
 async def test_a_commands_own_failure_is_not_blamed_on_the_sandbox(agent):
     assert "sandbox" not in await agent.ok("bash", command="touch script; ./script")
+    denied = "cat: /proc/sys/kernel/ostype: Permission denied"  # nobody can write there, not even root
+    assert "sandbox" not in await agent.ok("bash", command=f"echo {denied}; false")
+
+
+async def test_the_folder_to_ask_for_is_the_one_that_was_refused(agent, person, user):  # noqa: F811
+    (user / "a b").mkdir()
+    assert f'sandbox_permissions="{user}/a b"' in await agent.ok("bash", command=f"cd '{user}/a b' && touch new")
+    script = f"import os; os.makedirs('{user}/.tool/data')"
+    assert f'sandbox_permissions="{user}/.tool"' in await agent.ok("bash", command=f'{sys.executable} -c "{script}"')
+    assert "sandbox may be what refused" in await agent.ok("bash", command="true; cd; touch new")
+
+
+async def test_a_file_that_is_missed_in_tmp_is_explained(agent):
+    assert "Keep such files in $TMPDIR" in await agent.ok("bash", command=f"cat /tmp/{os.urandom(8).hex()}")
+    assert "[sandbox:" not in await agent.ok("bash", command='cat "$PWD/absent" "$TMPDIR/absent"')
+
+
+async def test_git_is_explained_when_it_trips_over_a_hidden_file(bench):  # noqa: F811
+    program("bwrap")
+    await bench.add("keys", plugin(lambda ctx: ctx.contribute(SECRETS, "keys", Secrets(file_names=(".env",))) and None))
+    shell("git init -q && echo KEY=1 > .env", bench.cwd)
+    assert "projectEnv" in await bench.ok("bash", command="git add -A")
+
+
+async def test_under_the_policy_never_nothing_invites_the_model_to_ask(agent, person, user):  # noqa: F811
+    async def said():
+        with agent.tree.lease() as gen:
+            offered = str(offered_tools(gen, agent.caller))
+        command = await agent.ok("bash", command="touch ~/new")
+        return offered, command, await agent.error("write", file_path="~/new", content="")
+
+    assert all("sandbox_permissions" in text for text in await said())
+    await agent.update("approval", config={"policy": "never"})
+    assert not any("sandbox_permissions" in text for text in (*await said(), await agent.error("bash", cmd="true")))
+    wish = {"sandbox_permissions": str(user), "justification": "To be safe."}
+    assert "leave sandbox_permissions out" in await agent.error("bash", command="true", **wish)

@@ -47,6 +47,12 @@ async def test_a_command_that_hangs_is_interrupted(shell):
     assert await shell.ok("bash", command="echo $x") == "kept"
 
 
+async def test_a_shell_that_cannot_ask_for_more_is_not_told_to(shell, person):
+    await shell.update("sandbox-policy", config={"mode": "read-only"})
+    refused = await shell.ok("bash", command=f"touch {shell.cwd}/made")
+    assert "[sandbox:" in refused and "sandbox_permissions" not in refused
+
+
 async def test_a_shell_does_not_outlive_its_rights(shell):
     assert "[sandbox:" in await shell.ok("bash", command="touch /var/tmp/dsh-test-refused")
     await shell.ok("terminal_open")

@@ -43,6 +43,8 @@ _ESCALATION = {
     "sandbox_permissions": {"type": "string", "description": "Only after a refusal"},
     "justification": {"type": "string", "description": "Why; shown to the user"},
 }
+_BLANKS = ("", "null", "None")
+"""Where a parameter refuses one of these, it stands for null."""
 _DEPS = object()
 
 T = TypeVar("T")
@@ -188,11 +190,12 @@ class _Function:
                 return self.adapter.validate_python(given)
             except ValidationError as error:
                 errors = error.errors()
-            if (unquoted := _unquote(given, errors)) == given:
+            blank = {e["loc"][0] for e in errors if len(e["loc"]) == 1 and e["input"] in _BLANKS} & optional
+            if (mended := _unquote({k: v for k, v in given.items() if k not in blank}, errors)) == given:
                 break
-            given = unquoted
+            given = mended
         faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in errors[:10])
-        takes = ", ".join([*self.parameters, *self.extra]) or "nothing"
+        takes = ", ".join(self.parameters) or "nothing"
         raise ToolError(f"Bad arguments for {self.name}. {faults.replace(' keyword only', '')}. It takes: {takes}.")
 
     async def run(self, call: Invocation) -> ToolResult:
