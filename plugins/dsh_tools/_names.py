@@ -1,17 +1,28 @@
 """Finding the file that the model meant, when there is none of the name that it wrote."""
 
 import os
+import re
 import unicodedata
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
-from .seam import Invocation
+from .seam import Invocation, ToolError
 
 _PLAIN_PUNCTUATION = str.maketrans(
     "\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---", "\u200b\u200e\u200f\ufeff"
 )
 _ALIKE = 0.85
 _MAX_PARTS = 100
+_NOT_A_NAME = {
+    r"\A\s|\s\Z|\n": "has a line end, or a space at one end",
+    r"""\A(["'`]).*\1\Z""": "is in quotes",
+    r"\Afile:/": "is a URL",
+    r"\\": "has a backslash",
+    r"\A(\$\([^)]*\)/|\$\{\w+:|%\w+%/)": "starts with something that is not expanded",
+    r"/\Z": "ends in /, as a folder does",
+}
 
 
 def located(call: Invocation, written: str) -> Path:
@@ -33,15 +44,22 @@ def located_to_read(call: Invocation, written: str) -> Path:
     return meant if meant and os.path.exists(meant) else path
 
 
+def check_new_name(written: str) -> None:
+    """Raises `ToolError` for a path that is legal, but would make a file that nobody meant."""
+    for pattern, fault in _NOT_A_NAME.items():
+        if re.search(pattern, written):
+            raise ToolError(f"The path {written!r} {fault}. Give a file's plain path, such as src/app.py.")
+
+
 def look_alikes(folder: Path, name: str) -> list[str]:
     """The names in *folder* that differ from *name* only in kinds of space, quote or dash, or in Unicode's form."""
-    wanted = _appearance(name)
+    wanted = appearance(name)
     with suppress(OSError):
-        return sorted(other for other in os.listdir(folder) if _appearance(other) == wanted)
+        return sorted(other for other in os.listdir(folder) if appearance(other) == wanted)
     return []
 
 
-def _appearance(name: str) -> str:
+def appearance(name: str) -> str:
     return name if name.isascii() else unicodedata.normalize("NFKC", name).translate(_PLAIN_PUNCTUATION)
 
 
@@ -69,6 +87,18 @@ def hint(call: Invocation, path: Path) -> str:
     if alike := look_alikes(path.parent, path.name):
         return f" These look the same: {', '.join(map(ascii, alike))}."
     endings = (call.cwd.joinpath(*path.parts[start:]) for start in range(1, len(path.parts)))
-    if meant := miscopied(call, path) or next(filter(os.path.exists, endings), None):
+    if meant := miscopied(call, path) or next(filter(os.path.exists, chain(_respelt(call, path), endings)), None):
         return f" Did you mean {os.path.relpath(meant, call.cwd)}? Paths can be relative to the working folder."
     return ""
+
+
+def _respelt(call: Invocation, path: Path) -> Iterator[Path]:
+    """*path* as it may have been before it was put in a message, a command or a URL, or was given another case."""
+    from urllib.parse import unquote
+
+    written = str(path).removeprefix(f"{call.cwd}/").strip().strip("\"'`").removeprefix("@")
+    written = re.sub(r"(:\d+){1,2}\Z", "", written)
+    for spelling in (re.sub(r"\\(.)", r"\1", written), written.replace("\\", "/"), unquote(written)):
+        yield call.cwd / spelling
+    with suppress(OSError):
+        yield from (path.with_name(name) for name in os.listdir(path.parent) if name.lower() == path.name.lower())

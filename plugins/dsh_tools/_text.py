@@ -1,18 +1,23 @@
 """Changing a file's text while leaving its line ends as they were. Models see and write only `\\n`."""
 
 import codecs
+import json
 import re
+from bisect import bisect_left, bisect_right
 from contextlib import suppress
+from itertools import accumulate
 
 from ._diff import changes, lines_of
+from ._names import appearance
 from .seam import ToolError
 
+_MAX_QUOTED = 1000
 _NOT_UTF8 = "[\udc80-\udcff]"
 # As Python and Ruby, XML, HTML and CSS have it, each where that language looks for it.
 _DECLARATION = (
     r"""(?i)\A(?:.*\n)?[ \t]*#.*?coding[:=][ \t]*([-\w.]+)"""
     r"""|\A<\?xml[^>]*encoding=["']([-\w.]+)"""
-    r"""|\A\s*<(?s:.*?)<meta[^>]*charset=["']?([-\w.]+)"""
+    r"""|\A\s*(?=<)(?s:.*?)<meta[^>]*charset=["']?([-\w.]+)"""
     r"""|\A@charset "([-\w.]+)"""
 )
 
@@ -45,24 +50,54 @@ def restyle(old: str, new: str, end: str) -> str:
 
 def check_encoding(name: object, old: str, added: str, new: str) -> None:
     """Raises `ToolError` if writing *added*, which is done in UTF-8, would mix or convert a file's encoding."""
-    if added.isascii():
+    if new.isascii():
         return
-    way_on = "Keep to ASCII, or change the file with bash in its own encoding."
-    if re.search(_NOT_UTF8, old):
+    declared, way_on = _declared(new), "Keep to ASCII, or change the file with bash in its own encoding."
+    if not added.isascii() and re.search(_NOT_UTF8, old):
         raise ToolError(f"{name} is not UTF-8, so text that is not ASCII would mix or convert encodings. {way_on}")
-    if declaration := re.search(_DECLARATION, new[:1024]):
-        declared = declaration[declaration.lastindex or 0]
-        with suppress(LookupError):
-            if not codecs.lookup(declared).name.startswith("utf-8") and old.isascii():
-                raise ToolError(f"{name} declares the encoding {declared}, and this would write UTF-8. {way_on}")
+    if declared and old.isascii():
+        raise ToolError(f"{name} declares the encoding {declared}, and this would write UTF-8. {way_on}")
+    if declared != _declared(old) and bool(declared) != bool(re.search(_NOT_UTF8, new)):
+        raise ToolError(f"This changes the encoding that {name} declares, but not its bytes. Convert it with bash.")
 
 
-def substitute(text: str, old: str, new: str, every: bool) -> tuple[str, int]:
-    """*text* with *old* replaced by *new*, and how many times. Raises `ToolError` if that is not clear."""
+def _declared(text: str) -> str:
+    """The encoding that *text* says it is in, unless that is UTF-8 or no encoding of text."""
+    if declaration := re.search(_DECLARATION, text[:1024]):
+        name = declaration[declaration.lastindex or 0]
+        with suppress(LookupError, UnicodeError):
+            "a".encode(name)
+            return "" if codecs.lookup(name).name.startswith("utf-8") else name
+    return ""
+
+
+def _near_miss(text: str, old: str, quote: bool) -> str:
+    """A sentence on the lines that are *old* but for white space and look-alike characters; or nothing."""
+
+    def bare(piece: str) -> str:
+        return "".join(appearance(piece).split())
+
+    lines, wanted = lines_of(text), bare(old)
+    bare_lines = list(map(bare, lines))
+    if not wanted or (at := "".join(bare_lines).find(wanted)) < 0:
+        return ""
+    ends = list(accumulate(map(len, bare_lines)))
+    first, last = bisect_right(ends, at), bisect_left(ends, at + len(wanted))
+    there = unix("".join(lines[first : last + 1]))[:_MAX_QUOTED]
+    shown = f": {json.dumps(there)}" if quote else ". Read it."
+    return f" But for white space or look-alike characters, it is at line {first + 1}{shown}"
+
+
+def substitute(text: str, old: str, new: str, every: bool, was_read: bool) -> tuple[str, int]:
+    """*text* with *old* replaced by *new*, and how many times. Raises `ToolError` if that is not clear.
+
+    The error quotes *text* only if it *was_read*, since a rule may forbid reading it.
+    """
     pattern = re.compile(r"\r?\n".join(map(re.escape, unix(old).split("\n"))))
     first = pattern.search(text)
     if not first:
         hint = " It cannot span bytes that are not UTF-8, shown as \ufffd." if "\ufffd" in old else ""
+        hint = hint or _near_miss(text, old, was_read)
         raise ToolError(f"old_string is not in the file. Copy it exactly, without line numbers.{hint}")
     second = pattern.search(text, first.start() + (2 if first[0].startswith("\r\n") else 1))
     if second and not every:

@@ -3,10 +3,11 @@
 import io
 import os
 import threading
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, BinaryIO, NamedTuple
 from weakref import WeakValueDictionary
@@ -18,9 +19,9 @@ from dsh_sandbox.seam import SandboxError
 from . import _seen, images
 from ._diff import unified
 from ._disk import open_regular, path_subject, replace_file, shown
-from ._names import hint, located, located_to_read
+from ._names import check_new_name, hint, located, located_to_read
 from ._output import room
-from ._text import check_encoding, line_end, restyle, substitute
+from ._text import check_encoding, line_end, restyle, substitute, unix
 from .seam import IMAGES, Invocation, ToolError, ToolResult, add_tool, in_thread
 
 _MAX_EDIT_BYTES = 16 << 20
@@ -32,6 +33,14 @@ _locks: "WeakValueDictionary[Path, threading.Lock]" = WeakValueDictionary()
 class _Page(NamedTuple):
     lines: list[str]
     more: bool
+
+
+class _Excerpt(NamedTuple):
+    """What a program gets of a file."""
+
+    text: str
+    total_lines: int | None
+    next_offset: int | None
 
 
 class _Existing(NamedTuple):
@@ -64,23 +73,25 @@ async def read(
         raise ToolError("offset and limit count lines from 1.")
     offset, real = max(offset, 1), call.policy().for_reading(located_to_read(call, file_path))
 
-    def load() -> tuple[_Page, str | None, int | None]:
+    def load() -> tuple[_Page, str | None, _Excerpt]:
         with _hinting(call, real), open_regular(real) as file:
             if os.fstat(file.fileno()).st_size > _MAX_EDIT_BYTES:
-                return _page(file, real, offset, limit, call), None, None
+                page = _page(file, real, offset, limit, call)
+                text = "".join(f"{line}\n" for line in page.lines)
+                return page, None, _Excerpt(text, None, offset + len(page.lines) if page.more else None)
             data = file.read(_MAX_EDIT_BYTES + 1)
-        total = data.count(b"\n") + (0 if data.endswith(b"\n") or data in (b"", BOM_UTF8) else 1)
-        return _page(io.BytesIO(data), real, offset, limit, call), _seen.digest(data), total
+        page = _page(io.BytesIO(data), real, offset, limit, call)
+        return page, _seen.digest(data), _excerpt(data, offset, limit if call.arguments.get("limit") else None)
 
-    page, digest, total = await in_thread(call.gen, load)
+    page, digest, excerpt = await in_thread(call.gen, load)
+    total = excerpt.total_lines
     body = "\n".join(f"{number}: {line}" for number, line in enumerate(page.lines, offset)) or "(empty file)"
     next_offset = offset + len(page.lines) if page.more else None
     if next_offset:
         body += f"\n\n(More follows{f', {total} lines in all' if total else ''}. Continue with offset={next_offset}.)"
     path = shown(call, real)
     meta = {"path": path, "seen": _seen.note_read(call.caller, real, digest)} if digest else {"path": path}
-    text = "".join(f"{line}\n" for line in page.lines)
-    value = {"path": path, "text": text, "total_lines": total, "next_offset": next_offset}
+    value = {"path": path, **excerpt._asdict()}
     return ToolResult.of(f"<path>{real}</path>\n<type>file</type>\n<content>\n{body}\n</content>", meta, value=value)
 
 
@@ -100,6 +111,7 @@ async def write(call: Invocation, file_path: str, content: str) -> ToolResult:
 
     def replacement(old: _Existing | None) -> tuple[str, str]:
         if old is None:
+            check_new_name(file_path)
             check_encoding(real, "", content, content)
             return content, "Created {}."
         if old.stale:
@@ -120,12 +132,13 @@ async def edit(
     if not old_string or old_string == new_string:
         raise ToolError("old_string must not be empty, or the same as new_string. To make a file, use write.")
     real = _to_change(call, file_path)
+    seen = _seen.last_seen(call.caller, real)
 
     def replacement(old: _Existing | None) -> tuple[str, str]:
         if old is None:
             raise ToolError(f"{real}: No such file or directory.{hint(call, real)}")
         try:
-            new, count = substitute(old.text, old_string, new_string, replace_all)
+            new, count = substitute(old.text, old_string, new_string, replace_all, was_read=bool(seen))
         except ToolError as error:
             raise (_stale(real) if old.stale else error) from None
         if old.stale and count > 1:  # one match is the text that the model saw; of several, some may be new
@@ -136,7 +149,7 @@ async def edit(
             return new, "Edited {}. Other parts of it have changed since you read it."
         return new, "Edited {}" + (f" in {count} places." if count > 1 else ".")
 
-    return await _change(call, real, _seen.last_seen(call.caller, real), replacement)
+    return await _change(call, real, seen, replacement)
 
 
 def _to_change(call: Invocation, written: str) -> Path:
@@ -186,7 +199,7 @@ def _hinting(call: Invocation, real: Path) -> Iterator[None]:
 
 
 def _refuse_binary(head: bytes, real: Path) -> None:
-    if b"\0" in head[:8192]:
+    if b"\0" in head[:8192] or head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
         advice = "Use read_image." if images.kind_of(head) else "Inspect or convert it with bash."
         raise ToolError(f"{real} is binary, or text in UTF-16. {advice}")
 
@@ -215,6 +228,17 @@ def _page(file: BinaryIO, real: Path, offset: int, limit: int, call: Invocation)
     if number and not rows:
         raise ToolError(f"offset {offset} is past the end: {real} has {number} lines.")
     return _Page(rows, more=False)
+
+
+def _excerpt(data: bytes, offset: int, limit: int | None) -> _Excerpt:
+    """The lines that were asked for, with nothing cut: a script may write them back."""
+    data = data.removeprefix(BOM_UTF8)
+    total = data.count(b"\n") + (0 if data.endswith(b"\n") or not data else 1)
+    last = total if limit is None else min(total, offset - 1 + limit)
+    file = io.BytesIO(data)
+    start = sum(map(len, islice(file, min(offset - 1, total))))
+    end = len(data) if last == total else start + sum(map(len, islice(file, limit)))
+    return _Excerpt(unix(data[start:end].decode(errors="replace")), total, last + 1 if last < total else None)
 
 
 def _load(real: Path, seen: str | None) -> _Existing:

@@ -66,7 +66,10 @@ class Scaler:
                 heavy = self._most_bytes < len(data) <= 16 * pixels * getattr(opened, "n_frames", 1)
                 if scale == 1 and not heavy:
                     return None
-                upright = ImageOps.exif_transpose(opened).convert("RGBA")
+                upright = ImageOps.exif_transpose(opened)
+                if upright.mode.startswith("I"):  # 16 bits of grey, which convert() would clip to white
+                    upright = upright.point(lambda level: level / 257)
+                upright = upright.convert("RGBA")
         except Picture.DecompressionBombError:
             raise ToolError(f"{name} has over {_MAX_DECODED_PIXELS} pixels. Make a smaller copy.") from None
         except (OSError, SyntaxError, ValueError):

@@ -26,6 +26,68 @@ async def test_encodings_are_never_mixed_or_converted(bench, before):
     assert file.read_bytes() == before.replace(b"= 2", b"= 3")
 
 
+@pytest.mark.parametrize(
+    ("before", "old", "new"),
+    [
+        (b"# coding: latin-1\n# caf\xe9\n", "latin-1", "utf-8"),
+        (b"# coding: latin-1\n# caf\xe9\n", "# coding: latin-1\n", ""),
+        (b'<meta charset="utf-8">caf\xc3\xa9\n', "utf-8", "windows-1252"),
+        ("表示".encode("utf-16"), "h", "x"),
+    ],
+)
+async def test_an_edit_in_ascii_cannot_spoil_the_encoding_either(bench, before, old, new):
+    (file := bench.cwd / "f").write_bytes(before)
+    assert "with bash" in await bench.error("edit", file_path="f", old_string=old, new_string=new)
+    assert file.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "new"),
+    [
+        (b"# coding: utf-8\n# caf\xe9\n", "utf-8", "latin-1"),
+        (b"# coding: latin-1\n# caf\xc3\xa9\n", "latin-1", "utf-8"),
+        (b"# Encoding: base64\ncafe\n", "cafe", "café"),
+    ],
+)
+async def test_a_wrong_declaration_can_be_mended_and_a_heading_is_none(bench, before, old, new):
+    (file := bench.cwd / "f").write_bytes(before)
+    await bench.ok("edit", file_path="f", old_string=old, new_string=new)
+    assert file.read_bytes() == before.replace(old.encode(), new.encode())
+
+
+@pytest.mark.parametrize(
+    ("there", "typed"),
+    [("\treturn 1\n", "    return 1"), ("a  \nb\n", "a\nb"), ("it\u2019s\u00a0x\n", "it's x"), ("e\u0301\n", "\u00e9")],
+)
+async def test_an_edit_that_misses_by_what_cannot_be_seen_is_shown_the_text(bench, there, typed):
+    (file := bench.cwd / "f").write_bytes(f"top\n\n{there}\nfoot\n".encode())
+    assert (await bench.error("edit", file_path="f", old_string=typed, new_string="z")).endswith("line 3. Read it.")
+    await bench.ok("read", file_path="f")
+    quoted = (await bench.error("edit", file_path="f", old_string=typed, new_string="z")).partition("line 3: ")[2]
+    await bench.ok("edit", file_path="f", old_string=json.loads(quoted), new_string="z\n")
+    assert file.read_text() == "top\n\nz\n\nfoot\n"
+
+
+async def test_arguments_encoded_twice_or_left_blank_are_understood(bench):
+    assert (await bench("bash", json.dumps(json.dumps({"command": "echo a"})))).text == "a"
+    assert await bench.ok("bash", command="echo a", timeoutMs="", run_in_background="null") == "a"
+    assert await bench.ok("write", file_path="null", content="") == "Created null."
+    assert "valid list" in await bench.error("todo_write", todos="")
+
+
+async def test_a_miswritten_path_makes_no_file(bench):
+    for path in ("a\n", " src/a", '"a"', "src\\a", f"file://{bench.cwd}/a", "${TMPDIR:-/tmp}/a", "$(pwd)/a", "src/"):
+        assert "plain path" in await bench.error("write", file_path=path, content="")
+    assert not list(bench.cwd.iterdir())
+
+
+async def test_a_path_that_was_dressed_for_somewhere_else_is_named(bench):
+    (bench.cwd / "src").mkdir()
+    (bench.cwd / "src/a b").touch()
+    for path in ("src/a b\n", '"src/a b"', "@src/a b", "src/a\\ b", "src\\a b", "src/a%20b", "src/a b:2:7", "src/A B"):
+        assert "Did you mean src/a b?" in await bench.error("read", file_path=path)
+
+
 async def test_json_inside_a_string_is_taken_where_text_is_not(bench):
     todos = [{"content": "[1]", "status": "pending"}]
     for given in (json.dumps(todos), [json.dumps(todos[0])], json.dumps([json.dumps(todos[0])])):
@@ -113,6 +175,28 @@ async def test_results_are_also_plain_data(bench):
     assert (await bench("bash", command="echo a; exit 2")).value == {"output": "a\n", "exit_code": 2, "job_id": None}
 
 
+async def test_a_program_that_reads_a_file_gets_all_of_it(bench):
+    text = "z" * 3000 + "\n" + "a line that is long enough to pass the spill limit\n" * 2500 + "end"
+    (bench.cwd / "f").write_text(text)
+    result = await bench("read", file_path="f")
+    assert "More follows" in result.text
+    assert result.value == {"path": "f", "text": text, "total_lines": 2502, "next_offset": None}
+    assert (await bench("read", file_path="f", offset=2502, limit=5)).value["text"] == "end"
+
+
+@pytest.mark.parametrize(
+    ("command", "leaves"),
+    [
+        ("cat > f <<'E'\nit's\nE\nsleep 300 &", True),
+        ("sh <<E &\nsleep 300\nE", True),
+        ("cat > f <<E\na & b\nE", False),
+        ("echo $((1 & 2))  # this & that", False),
+    ],
+)
+async def test_only_a_real_ampersand_gets_the_note(bench, command, leaves):
+    assert ("use run_in_background" in await bench.ok("bash", command=command)) == leaves
+
+
 async def test_a_commands_colours_go_and_what_it_left_behind_is_named(bench):
     dressed = r"printf '\e[1;31m\e[Kred\e(B\e[m & \e]8;;file:///a\alink\e]8;;\a' 2>&1 && true"
     assert await bench.ok("bash", command=dressed) == "red & link"
@@ -151,6 +235,14 @@ async def test_a_large_image_is_scaled_down(bench):
         image = (await bench("read_image", file_path=name)).content[1]
         data = base64.b64decode(image.data)
         assert (Image.open(io.BytesIO(data)).size, len(data) <= 3_750_000) == (size, True)
+
+
+async def test_sixteen_bits_of_grey_stay_grey(bench):
+    from PIL import Image
+
+    Image.frombytes("I;16", (9000, 90), b"\x80\x80" * 9000 * 90).save(bench.cwd / "scan.png")
+    image = (await bench("read_image", file_path="scan.png")).content[1]
+    assert Image.open(io.BytesIO(base64.b64decode(image.data))).getpixel((0, 0)) == pytest.approx((128,) * 3, abs=2)
 
 
 async def test_a_page_keeps_its_nesting_numbers_and_alt_text(bench):
