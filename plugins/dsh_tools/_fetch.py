@@ -1,13 +1,10 @@
 """One GET that reaches only public addresses, and those that the user has allowed."""
 
-import codecs
-import re
 from collections.abc import Sequence
-from contextlib import suppress
-from email.message import Message
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 
 import anyio
+from w3lib.encoding import html_to_unicode
 from yarl import URL
 
 from dsh_wire.seam import Http, Response, WireError
@@ -20,10 +17,6 @@ _MAX_REDIRECTS = 5
 _NAT64 = IPv6Network("64:ff9b::/96")
 _GLOBAL_UNICAST = IPv6Network("2000::/3")
 _PROTOCOL_ASSIGNMENTS = IPv4Network("192.0.0.0/24")  # older Pythons call most of it global
-_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
-# A page in which this can be read is not in UTF-16, whatever it says.
-_DECLARATION = rb"""(?i)<(?:meta[^>]*charset|\?xml[^>]*encoding)=["']?(?!utf-16)([-\w]+)"""
-_AS_BROWSERS_READ = {"iso8859-1": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
 
 
 def reachable(text: str, allowed: Networks = ()) -> bool:
@@ -78,10 +71,8 @@ async def fetch(text: str, allowed: Networks, limit: int) -> tuple[str, str]:
 
 
 async def _text(response: Response, limit: int) -> str:
-    header = Message()
-    header["content-type"] = response.headers.get("content-type", "")
-    kind, charset, body = response.content_type, header.get_content_charset(), await response.read(limit + 1)
-    text = _decode(body[:limit], charset, kind.endswith(("html", "xml")))
+    kind, body = response.content_type, await response.read(limit + 1)
+    _, text = html_to_unicode(response.headers.get("content-type"), body[:limit])
     if "\0" in text[:8192] or kind.startswith(("audio/", "video/", "application/pdf")):
         raise ToolError(f"{response.url} is {kind}, not text (HTTP {response.status}).")
     if "html" in kind:
@@ -89,17 +80,3 @@ async def _text(response: Response, limit: int) -> str:
     if response.status >= 400:
         raise ToolError(f"{response.url} answered HTTP {response.status}.\n{text[:1000]}".rstrip())
     return text + (f"\n[cut at {limit} bytes]" if len(body) > limit else "")
-
-
-def _decode(body: bytes, charset: str | None, is_markup: bool) -> str:
-    """In the first known encoding that a byte-order mark, the header or the page itself names; else in UTF-8."""
-    marked = next((name for mark, name in _MARKS.items() if body.startswith(mark)), None)
-    declared = re.search(_DECLARATION, body[:4096]) if is_markup else None
-    for label in filter(None, (marked, charset, declared and declared[1].decode())):
-        with suppress(LookupError, ValueError):
-            name = codecs.lookup(label).name
-            return body.decode(_AS_BROWSERS_READ.get(name, name), "replace")
-    text = body.decode(errors="replace")
-    if charset and "\ufffd" in text[:-1]:  # the last character may have been cut
-        raise ToolError(f"The page names an unknown character set, {charset!r}, and is not UTF-8.")
-    return text

@@ -81,6 +81,7 @@ async def test_a_page_becomes_text(bench):
         ("text/html; charset=utf-8", '<meta charset="latin-1"><p>é'.encode(), "é"),
         ("text/html; charset=iso-8859-1", b"<p>\x80 5", "€ 5"),
         ("text/html; charset=utf8mb4", "<p>é".encode(), "é"),
+        ("text/plain; charset=odd", b"\xe9t\xe9", "été"),
         ("text/plain", "é".encode("utf-16"), "é"),
         ("text/html", b'<head><link rel="canonical" href="/a"></head><p>10<sup>6</sup>', "10<sup>6</sup>"),
         ("text/html", b"<hr><p>a<hr><p>b", "---\n\na\n\n---\n\nb"),
@@ -108,7 +109,6 @@ async def test_a_redirect_to_another_site_is_handed_back(bench):
         (lambda r: web.Response(status=404, text="gone"), "HTTP 404.\ngone"),
         (lambda r: web.Response(body=b"\0\1", content_type="image/png"), "image/png, not text"),
         (lambda r: web.Response(body=b"\0\1", content_type="image/png", charset="utf-8"), "image/png, not text"),
-        (lambda r: web.Response(body=b"\xe9t\xe9", content_type="text/plain", charset="odd"), "unknown character set"),
         (lambda r: web.Response(text="z" * 5000), f"\n{'z' * 100}\n[cut at 100 bytes]"),
     ],
 )
