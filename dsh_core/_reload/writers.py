@@ -16,9 +16,12 @@ import anyio
 from .._code.entry_points import site_folders
 
 GIT = 10.0
-"""An older lock is a crashed Git's, or that of one that waits for a commit message."""
+"""An older lock is a crashed Git's, or that of one that waits for a commit message or for a conflict to be resolved."""
 PIP = 60.0
 """The same for what pip has set aside."""
+_GIT_AT_WORK = ("index.lock", "rebase-merge", "rebase-apply", "sequencer")
+"""The lock lasts from the first file of a checkout, merge or reset to the last. The folders last through all the
+commits of a rebase or a cherry-pick, and change with each."""
 
 
 async def writers_done(files: Iterable[Path]) -> None:
@@ -29,7 +32,7 @@ async def writers_done(files: Iterable[Path]) -> None:
 
 
 def _git_locks(files: Iterable[Path]) -> Iterator[Path]:
-    """Git holds `index.lock` from the first file of a checkout, merge or reset to the last."""
+    """What is there while Git is at work, in each repository that holds one of *files*."""
     folders = set()
     for folder in map(os.path.realpath, {os.path.dirname(file) for file in files}):
         while folder not in folders:
@@ -37,11 +40,11 @@ def _git_locks(files: Iterable[Path]) -> Iterator[Path]:
             folder = os.path.dirname(folder)
     for git in (os.path.join(folder, ".git") for folder in folders):
         if os.path.isdir(git):
-            yield Path(git, "index.lock")
+            yield from (Path(git, name) for name in _GIT_AT_WORK)
         elif os.path.isfile(git):  # in a worktree or a submodule, it says where the real one is
             with suppress(OSError):
                 real = os.fsdecode(Path(git).read_bytes().removeprefix(b"gitdir:").strip())
-                yield Path(git).parent / real / "index.lock"
+                yield from (Path(git).parent / real / name for name in _GIT_AT_WORK)
 
 
 def _pip_stashes() -> Iterator[Path]:

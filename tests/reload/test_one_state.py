@@ -3,6 +3,7 @@
 import os
 import sys
 import zipfile
+from functools import partial
 from textwrap import dedent
 
 import anyio
@@ -22,14 +23,39 @@ def main(ctx, config):
 """
 
 
+async def run_git(folder, *words):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+    await anyio.run_process(["git", *identity, *words], cwd=folder, env=env)
+
+
+async def test_a_rebase_serves_none_of_the_commits_that_it_passes_through(tmp_path):
+    git = partial(run_git, tmp_path)
+
+    async def commit(files):
+        write(tmp_path, files)
+        await git("add", *files)
+        await git("commit", "-m", "a change")
+
+    await git("init", "-b", "theirs")
+    plugin = provider("p", "(ours.N, theirs.N)", "import ours, theirs")
+    await commit({"p.py": plugin, "ours.py": "N = 0", "theirs.py": "N = 0", "app.yml": rows(p="./p.py")})
+    await git("branch", "ours")
+    await commit({"theirs.py": "N = 1"})
+    await git("checkout", "ours")
+    for number in (1, 2, 3):
+        await commit({"ours.py": f"N = {number}"})
+    async with watched(tmp_path / "app.yml") as (tree, report):
+        await git("rebase", "--exec", "sleep 0.2", "theirs")
+        assert ((await report()).generation, tree.lease().number, get(tree, "p")) == (2, 2, (3, 1))
+
+
 @pytest.mark.parametrize("worktree", [False, True])
 async def test_a_git_checkout_is_one_reload(tmp_path, worktree):
     (folder := tmp_path / "repository").mkdir()
 
     async def git(*words):
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
-        await anyio.run_process(["git", *identity, *words], cwd=folder, env=env)
+        await run_git(folder, *words)
 
     await git("init")
     for branch in ("one", "two"):
