@@ -183,7 +183,9 @@ class Code:
             found, root = self._find(row)
             unit = self._versions()[0].open(root, found.module) if root else None
             plugin = _plugin(found, unit)
-        except (Exception, SystemExit) as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # nothing here awaits, so even a cancellation is the module's own
             problem = self._problem(row, found, error)
             raise CompositionError([problem]) from problem.cause
         if unit:

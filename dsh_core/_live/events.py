@@ -11,7 +11,7 @@ import anyio
 
 from .._model.errors import exit_as_error
 from .._model.keys import Event, Name, Waterfall
-from .loops import is_own_cancellation
+from .loops import in_plugin, is_own_cancellation
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -108,6 +108,8 @@ class Next:
 
 
 async def _answer(event: object, listener: Listener, args: tuple[Any, ...]) -> Any:
+    before = in_plugin.get()
+    in_plugin.set(True)
     try:
         result = listener(*args)
         return await result if isawaitable(result) else result
@@ -117,13 +119,19 @@ async def _answer(event: object, listener: Listener, args: tuple[Any, ...]) -> A
         if is_own_cancellation(error):
             raise
         raise RuntimeError(f"a listener of {str(event)!r} awaited something that was cancelled") from error
+    finally:
+        in_plugin.set(before)
 
 
 async def _without_exit(event: object, chain: Awaitable[T]) -> T:
+    before = in_plugin.get()
+    in_plugin.set(True)
     try:
         return await chain
     except SystemExit as exit:
         raise _exited(event, exit) from exit
+    finally:
+        in_plugin.set(before)
 
 
 def _exited(event: object, exit: SystemExit) -> RuntimeError:

@@ -9,8 +9,9 @@ from typing import Literal
 
 import anyio
 
-from .._model.errors import CompositionError, ContextError, describe
+from .._model.errors import CompositionError, ContextError, Problem, describe
 from .host import Host
+from .loops import is_own_cancellation
 from .reporter import Reporter
 from .transaction import Transaction
 
@@ -53,7 +54,13 @@ class Transactor:
             except BaseException as error:
                 if isinstance(error, CompositionError):
                     self._reporter.mask_problems(error)
+                is_stray = kind == "reload" and _is_stray(error)
                 await transaction.rollback()
+                if is_stray:
+                    refusal = CompositionError([Problem(f"a plugin raised {describe(error)}", cause=error)])
+                    self._reporter.mask_problems(refusal)
+                    self._report_failure(kind, refusal)
+                    raise refusal from error
                 self._report_failure(kind, error)
                 raise
             self._reporter.report(
@@ -84,3 +91,8 @@ class Transactor:
                 self._reporter.report("refused", str(error), problems=error.problems)
         elif isinstance(error, Exception) and kind == "reload" and not (self._closing or self.retired):
             self._reporter.report("fault", f"the reload failed: {describe(error)}")
+
+
+def _is_stray(error: BaseException) -> bool:
+    """Whether a plugin has raised what is no `Exception`, and would end whoever reloads, such as the watcher."""
+    return not isinstance(error, Exception | KeyboardInterrupt) and not is_own_cancellation(error)

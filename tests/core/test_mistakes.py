@@ -66,6 +66,22 @@ async def test_so_does_one_under_gather_and_the_hosts_own_tasks_are_left_alone(a
     assert asyncio.get_running_loop().get_task_factory() is None
 
 
+@only_asyncio
+async def test_a_listeners_own_task_cannot_end_the_host_that_sent_the_event(anyio_backend):
+    async def listener(*_):
+        await asyncio.gather(leave_later())
+
+    async with tree_of(a=plugin(lambda ctx: ctx.on("event", listener) and None)) as tree:
+        with tree.lease() as gen:
+            for sending in (gen.serial("event"), gen.waterfall("event", inner=print)):
+                with pytest.raises(RuntimeError, match=r"a task called sys\.exit\(3\)"):
+                    await sending
+        own = asyncio.sleep(0)
+        task = asyncio.create_task(own)
+        assert task.get_coro() is own
+        await task
+
+
 @pytest.mark.parametrize(
     "register",
     [

@@ -218,3 +218,24 @@ async def test_closing_leaves_no_watch_behind(app):
     with anyio.fail_after(20):
         while watches():  # the library's own thread closes it
             await anyio.sleep(0.01)
+
+
+RAISING = {
+    "an import": "mistake()",
+    "a body": "@plugin\ndef bad(ctx): mistake()",
+    "a section": "@plugin\ndef bad(ctx): ctx.exclusive('key', mistake)",
+    "a validator": "class Config(pydantic.BaseModel):\n    check = pydantic.model_validator(mode='before')(mistake)\n"
+    "@plugin(config=Config)\ndef bad(ctx, config): ...",
+}
+
+
+@pytest.mark.parametrize("error", ["GeneratorExit", "asyncio.CancelledError"])
+@pytest.mark.parametrize("place", RAISING)
+async def test_an_error_that_is_no_exception_does_not_stop_the_watcher(tmp_path, place, error):
+    head = f"import asyncio, pydantic\nfrom dsh_core import plugin\ndef mistake(data=None): raise {error}('oops')\n"
+    write(tmp_path, {"a.py": provider("a", 1), "app.yml": rows(a="./a.py")})
+    async with watched(tmp_path / "app.yml") as (tree, report):
+        write(tmp_path, {"a.py": head + RAISING[place]})
+        assert ("oops" in (await report()).message, get(tree, "a")) == (True, 1)
+        write(tmp_path, {"a.py": provider("a", 2)})
+        assert ((await report()).kind, get(tree, "a")) == ("reload", 2)
