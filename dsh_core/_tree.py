@@ -207,7 +207,7 @@ class Tree:
 
     @property
     def sources(self) -> frozenset[Path]:
-        """Every file whose creation, change or removal a reload would pick up."""
+        """Every file whose creation, change or removal a reload would pick up. A name may be a pattern, as `*.sql`."""
         return self._loader.sources
 
     def _hold(self, key: str, stack: ExitStack) -> object:

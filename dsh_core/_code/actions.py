@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
@@ -22,10 +23,16 @@ SETTINGS = (
 )
 """Calls of the standard library that set something for the whole process, as an assignment would."""
 _SETTERS = frozenset(name.rpartition(".")[2] for name in SETTINGS)
+SETS_UP = re.compile(
+    r"(configure|set|register|add|enable|disable|install|init|patch|load_dotenv|use|insert|append)(_.*)?$"
+    r"|set[a-z]+$|filterwarnings$|simplefilter$"
+)
+"""How a library names such a call. It counts where the result is thrown away, so that only the effect is wanted."""
 _STARTERS = ("start", "start_http_server", "addHandler", "addFilter")
 _CONFIGURERS = ("setLevel", "setFormatter", "addHandler", "removeHandler", "addFilter", "removeFilter")
 """Methods of loggers and handlers. A logger belongs to the process, whichever module has a name for it."""
-_ACTIVE = (Function, ast.ClassDef, ast.Call, ast.Return, ast.Assign, ast.Delete, ast.AugAssign, ast.AnnAssign)
+_ASSIGNMENTS = (ast.Assign, ast.Delete, ast.AugAssign, ast.AnnAssign)
+_ACTIVE = (Function, ast.ClassDef, ast.Call, ast.Return, ast.Expr, *_ASSIGNMENTS)
 _READERS = frozenset({"len", "list", "tuple", "dict", "set", "frozenset", "sorted", "str", "repr", "isinstance"})
 
 
@@ -40,7 +47,7 @@ class Action(NamedTuple):
     name: str
     """As the source spells it, such as `app.get`. For a `store`, the object that is stored into."""
     text: str = ""
-    """The whole statement, for a `store`, a `start`, a `logging` and a `call` that may be one of `SETTINGS`."""
+    """The whole statement, for a `store`, a `start`, a `logging` and a `call` that may be a setting."""
     attribute: str = ""
     """For a `store` to an attribute, its name."""
     receiver: str = ""
@@ -123,14 +130,30 @@ def _unguarded_calls(body: list[ast.stmt]) -> Iterator[ast.Call]:
 def _aliases(nodes: list[ast.AST]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for node in nodes:
-        if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
-            values = [node.value]
-        elif isinstance(node, ast.For) and isinstance(target := node.target, ast.Name):
-            values = node.iter.elts if isinstance(node.iter, ast.Tuple | ast.List) else []
-        else:
-            continue
-        found.setdefault(target.id, []).extend(filter(None, map(dotted, values)))
+        match node:
+            case (
+                ast.Assign(targets=[target, *_], value=value)
+                | ast.AnnAssign(target=target, value=ast.expr() as value)
+                | ast.NamedExpr(target=target, value=value)
+                | ast.For(target=target, iter=value)
+                | ast.withitem(optional_vars=ast.expr() as target, context_expr=value)
+            ):
+                for name in _elements(target):
+                    if isinstance(name, ast.Name):
+                        found.setdefault(name.id, []).extend(filter(None, map(_origin, _elements(value))))
     return found
+
+
+def _elements(node: ast.expr) -> list[ast.expr]:
+    return node.elts if isinstance(node, ast.Tuple | ast.List) else [node]
+
+
+def _origin(value: ast.expr) -> str:
+    """The items of `table.values()` are a part of `table`."""
+    match value:
+        case ast.Call(func=ast.Attribute(value=owner, attr="values" | "items")):
+            return dotted(owner)
+    return dotted(value)
 
 
 def _actions_of(node: ast.AST) -> Iterator[Action]:
@@ -141,11 +164,19 @@ def _actions_of(node: ast.AST) -> Iterator[Action]:
             yield from (Action("subclass", dotted(base)) for base in (*bases, *(word.value for word in keywords)))
         case ast.Call(func=ast.Name(id="setattr"), args=[target, ast.Constant(value=str(attribute)), _]):
             yield Action("store", dotted(target), ast.unparse(node), attribute)
+        case ast.Call(func=ast.Name(id="type"), args=[_, bases, _]):
+            yield from (Action("subclass", dotted(base)) for base in _elements(bases))
         case ast.Call(func=function, args=arguments, keywords=keywords):
+            if arguments and last_name(function) in ("map", "partial"):
+                yield Action("call", dotted(arguments[0]))
             yield Action("call", dotted(function), ast.unparse(node) if last_name(function) in _SETTERS else "")
             if last_name(function) not in _READERS:
                 for value in (*arguments, *(word.value for word in keywords)):
                     yield Action("pass", _passed(value), receiver=last_name(function))
+        case ast.Expr(value=ast.Call(func=function)) if SETS_UP.match(last_name(function)):
+            yield Action("call", dotted(function), ast.unparse(node))
+        case ast.Expr(value=ast.BinOp() as chain):  # `pipeline >> step`
+            yield from (Action("pass", dotted(operand)) for operand in _operands(chain))
         case ast.Return(value=ast.expr() as value):
             yield Action("pass", _passed(value))
         case ast.Assign(targets=targets) | ast.Delete(targets=targets):
@@ -154,6 +185,10 @@ def _actions_of(node: ast.AST) -> Iterator[Action]:
             yield from _stores([target], node)
             if isinstance(node, ast.AugAssign) and isinstance(target, ast.Name):  # `handlers += [mine]`
                 yield Action("store", target.id, ast.unparse(node))
+
+
+def _operands(node: ast.expr) -> list[ast.expr]:
+    return [*_operands(node.left), *_operands(node.right)] if isinstance(node, ast.BinOp) else [node]
 
 
 def _passed(value: ast.expr) -> str:

@@ -17,10 +17,10 @@ from types import FunctionType, GenericAlias, MappingProxyType, ModuleType, None
 from typing import Any, NamedTuple
 
 from . import versions
-from .actions import SETTINGS, Action
+from .actions import SETS_UP, SETTINGS, Action
 from .fixed import namespace
 from .imports import joined, top_of
-from .outline import ON_SUBCLASSING
+from .outline import ON_SUBCLASSING, SUBCLASS_HOOKS
 from .registries import Use, is_a, is_registering
 from .unit import Unit
 
@@ -64,10 +64,16 @@ def outside_uses(unit: Unit, permanent: Collection[Unit]) -> list[Use]:
 def settings_made(unit: Unit, permanent: Collection[Unit]) -> set[tuple[Action, frozenset[str]]]:
     """What *unit* sets outside the reloadable code as it is imported, each with the statements behind its value."""
     return {
-        (action, _statements_behind(actor, action.text))
+        (action._replace(name=path) if action.kind == "call" else action, _statements_behind(actor, action.text))
         for actor, action, (home, path) in _actions(unit)
-        if _is_outside(home, unit, permanent) and (action.kind in ("store", "logging") or path in SETTINGS)
+        if _is_outside(home, unit, permanent) and _is_setting(action, path)
     }
+
+
+def _is_setting(action: Action, path: str) -> bool:
+    if action.kind == "call" and action.text:
+        return path in SETTINGS or bool(SETS_UP.match(path.rpartition(".")[2]))
+    return action.kind in ("store", "logging")
 
 
 def _is_outside(home: Unit | None, unit: Unit, permanent: Collection[Unit]) -> bool:
@@ -173,12 +179,18 @@ def _changes(action: Action, home: Unit, path: str) -> bool:
     for attribute in attributes:
         value = getattr_static(value, attribute, value)
     if is_a(value, FunctionType):  # what a plain `def` does is among the actions already
-        return action.kind == "call" and (bool(method) or head not in home.outline.calls)
+        return action.kind == "call" and (bool(method) or head not in home.outline.calls or _has_state(value))
     if is_a(value, type):
         return method == "register" or _class_has_state(value, subclassed=action.kind == "subclass")
     if type(value) in (dict, list, set):
         return action.kind == "pass" or method in _MUTATORS
     return not is_plain_value(value)
+
+
+def _has_state(function: FunctionType) -> bool:
+    """A decorator's wrapper does more than the `def` shows, and a default argument lasts from call to call."""
+    defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+    return bool(function.__closure__) or any(is_a(value, dict | list | set) for value in defaults)
 
 
 def _class_has_state(kind: type, *, subclassed: bool) -> bool:
@@ -189,7 +201,7 @@ def _class_has_state(kind: type, *, subclassed: bool) -> bool:
     for base in kind.__mro__:
         if top_of(base.__module__) in _STATELESS_HOMES:
             continue
-        if subclassed and "__init_subclass__" in vars(base):
+        if subclassed and any(hook in vars(base) for hook in SUBCLASS_HOOKS):
             return True
         for name, value in vars(base).items():
             is_machinery = name.endswith("_") or name.startswith("model_")  # of Python, enum or pydantic

@@ -13,6 +13,7 @@ from .imports import absolute, import_statements, imports, imports_by_name, join
 
 ON_SUBCLASSING = "__init_subclass__"
 _ON_CALLING = ("__new__", "__init__", "__post_init__", "__set_name__")
+SUBCLASS_HOOKS = (ON_SUBCLASSING, "__pydantic_init_subclass__")
 _LEAVES = (ast.Lambda, ast.Name, ast.Constant, ast.Import, ast.ImportFrom)
 _WIRES = re.compile(r"(include|register)_|add_(command|middleware|route|api_route|url_rule)|mount$")
 
@@ -100,6 +101,8 @@ def _kinds(tree: ast.Module) -> Iterator[tuple[str, list[str]]]:
 
 
 def _method_key(owner: ast.ClassDef, method: str) -> str:
+    if method in SUBCLASS_HOOKS:
+        return joined(owner.name, ON_SUBCLASSING)
     if method not in _ON_CALLING:
         return joined(owner.name, method)
     is_metaclass = any(last_name(base) in ("type", "ABCMeta") for base in owner.bases)

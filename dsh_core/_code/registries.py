@@ -99,7 +99,8 @@ class Registrations:
             previous = before.get(key, _ABSENT)
             if previous is value or (use.action.attribute and key != use.action.attribute):
                 continue
-            registered = self._holds_own(_held_by_entry(key, value), names) or (strict and previous is _ABSENT)
+            is_more = (strict and previous is _ABSENT) or (_registers(use) and _has_grown(value, previous))
+            registered = is_more or self._holds_own(_held_by_entry(key, value), names)
             if registered:
                 self.registry = use.target
             if registered or use.action.kind == "store":
@@ -119,6 +120,9 @@ class Registrations:
         for thing in near:
             if is_a(thing, type):  # a registry may be made on first use, as an attribute
                 self._watch(thing, use, strict=False)
+        if use.action.kind == "call" and use.action.text:  # it may replace a global or an attribute, and fill nothing
+            for attributes in _attributes_near(near):
+                self._watch(attributes, use, strict=False)
         for container in _containers((state for thing in near for state in _own_state(thing)), opened):
             self._watch(container, use, strict=_registers(use))
         for container in _containers((state for thing in near for state in _module_state(thing)), opened):
@@ -205,6 +209,22 @@ def _own_state(thing: Any) -> Iterator[object]:
             yield from _values(vars(base))
     else:
         yield thing
+
+
+def _attributes_near(things: list[Any]) -> Iterator[dict[str, Any]]:
+    """The globals of each function, and the attributes of the objects that each of *things* names or holds."""
+    for thing in things:
+        if is_a(thing, FunctionType):
+            yield thing.__globals__
+        for state in _own_state(thing):
+            for holder in (state, *_values(namespace(state))):
+                if not is_a(holder, type | ModuleType | FunctionType):
+                    yield namespace(holder)
+
+
+def _has_grown(value: Any, previous: Any) -> bool:
+    """For threads' sake, a library may put a longer copy in the place of its registry."""
+    return type(value) is type(previous) and type(value) in (dict, list, set, tuple) and len(value) > len(previous)
 
 
 def _listed_classes(kind: type) -> list[type]:

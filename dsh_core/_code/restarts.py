@@ -10,11 +10,12 @@ from importlib.util import decode_source
 from types import FunctionType
 
 from .._model.plugin import Plugin
+from .actions import Action
 from .fixed import VERSION, namespace
 from .importlib_bootstrap import exported
 from .imports import top_of
 from .neighbours import is_plain_value, settings_made
-from .registries import Use, is_a
+from .registries import Use, is_a, is_registering
 from .unit import Unit
 from .versions import owner
 
@@ -42,11 +43,17 @@ def lasting_effect(unit: Unit, uses: list[Use]) -> str | None:
 def changed_setting(old: Unit, new: Unit, permanent: Collection[Unit]) -> str | None:
     """What only one of two versions sets in a library, or sets to another value. The same can be set again.
 
-    A call such as `logging.basicConfig` or `logger.setLevel` may also be made for the first time.
+    What a refusal takes back may also be done for the first time: setting up a logger, or a registration.
     """
     before, after = settings_made(old, permanent), settings_made(new, permanent)
-    added = {(action, behind) for action, behind in after - before if action.kind == "store"}
+    added = {(action, behind) for action, behind in after - before if not _is_taken_back(action)}
     return min((action.text for action, _ in (before - after) | added), default=None)
+
+
+def _is_taken_back(action: Action) -> bool:
+    if action.kind == "call":
+        return top_of(action.name) == "logging" or is_registering(action.name)
+    return action.kind == "logging"
 
 
 def orphaned_setting(gone: Unit, remaining: Collection[Unit], permanent: Collection[Unit]) -> str | None:

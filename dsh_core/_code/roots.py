@@ -113,15 +113,20 @@ class Root:
 
     def below(self, package: str) -> Iterator[str]:
         """The modules in *package* and its subpackages."""
-        place = self.locate(package)
-        if place and (place.is_dir() or place.name == "__init__.py"):
-            for path in sorted((place if place.is_dir() else place.parent).iterdir()):
+        if folder := self.folder_of(package):
+            for path in sorted(folder.iterdir()):
                 name = joined(package, path.stem)
                 if path.stem.isidentifier() and not path.stem.startswith("__"):
                     if path.suffix == ".py":
                         yield name
                     elif (path / "__init__.py").is_file():
                         yield from (name, *self.below(name))
+
+    def folder_of(self, package: str) -> Path | None:
+        place = self.locate(package)
+        if place and place.name == "__init__.py":
+            return place.parent
+        return place if place and place.is_dir() else None
 
     def _is_taken(self, top: str) -> bool:
         if top in sys.stdlib_module_names or top in ("dsh_core", "__main__"):

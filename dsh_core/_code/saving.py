@@ -1,4 +1,4 @@
-"""Signs that a file is only half saved, though what it holds so far may parse."""
+"""Reading what has been saved, and the signs that a file is only half saved though it may parse."""
 
 from __future__ import annotations
 
@@ -30,8 +30,28 @@ def open_for_writing(path: Path) -> bool | None:
     return False
 
 
+def listing(folder: Path, suffix: str) -> Path:
+    """A path such as `queries/*.sql`. It reads as the names that match, so adding a file changes it."""
+    return folder / f"*{suffix}"
+
+
+def is_listing(path: Path) -> bool:
+    return path.name.startswith("*.")
+
+
+def _names(folder: Path, suffix: str) -> bytes | None:
+    """Hidden files are left out, since editors make them."""
+    try:
+        names = [name for name in os.listdir(folder) if name.endswith(suffix) and not name.startswith(".")]
+    except OSError:
+        return None
+    return os.fsencode("/".join(sorted(names)))
+
+
 def read(path: Path) -> bytes | None:
     """`None` for what is missing, unreadable or no plain file. Reading a pipe would block."""
+    if is_listing(path):
+        return _names(path.parent, path.name.removeprefix("*"))
     if not os.path.isfile(path):
         return None
     try:

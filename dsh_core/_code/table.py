@@ -20,7 +20,7 @@ from .neighbours import outside_uses
 from .registries import Use
 from .restarts import lasting_effect
 from .roots import Root
-from .saving import cut_in_mid_line, read
+from .saving import cut_in_mid_line, listing, read
 from .unit import Unit
 
 MAX_DEAD = 200
@@ -122,6 +122,10 @@ class UnitTable:
             parent = unit.links.get(name.rpartition(".")[0])
             if "." not in name or (parent and parent.is_package):
                 self._contents.update((file, read(file)) for file in unit.root.candidates(name))
+        for package in unit.outline.searched:
+            for folder in filter(None, map(unit.root.folder_of, (package, *unit.root.below(package)))):
+                modules = listing(folder, ".py")
+                self._contents[modules] = read(modules)
 
     def _read(self, root: Root, name: str, fresh: list[Unit]) -> Unit | None:
         key = name, root.place(name)

@@ -19,7 +19,7 @@ from anyio.abc import TaskStatus
 from watchfiles import awatch
 
 from .._code import entry_points
-from .._code.saving import open_for_writing, read
+from .._code.saving import is_listing, listing, open_for_writing, read
 from .._live.reporter import Reporter
 from .loader import Loader
 from .writers import writers_done
@@ -144,7 +144,8 @@ class _Watcher:
         elif os.path.dirname(path) in self._sites and path.endswith((".dist-info", ".pth")):
             self._installing = True
         elif path not in self._names:
-            return os.path.islink(path)  # it may be a step on the way to a source
+            is_listed = str(listing(Path(path).parent, Path(path).suffix)) in self._names
+            return is_listed or os.path.islink(path)  # a link may be a step on the way to a source
         return True
 
     def _survey(self) -> None:
@@ -236,7 +237,7 @@ def _entries() -> object:
 def _state(path: Path) -> State:
     """With the time, so that saving an unchanged file tries a refused reload again."""
     with suppress(OSError):
-        modified = path.stat().st_mtime_ns
+        modified = 0 if is_listing(path) else path.stat().st_mtime_ns
         if (data := read(path)) is not None:
             return modified, data
     return None

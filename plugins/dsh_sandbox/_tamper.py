@@ -66,7 +66,7 @@ def watching(ledger: Ledger, files: Iterable[Path]) -> Iterator[None]:
     """Lay any change to *files* during the block to a command's charge."""
     key = object()
     _catch_up(ledger)
-    ledger.running[key] = stamps = {file: _stamp(file) for file in files}
+    ledger.running[key] = stamps = {file: _stamp(file) for file in _with_matches(files)}
     if stamps and not ledger.first_command:
         ledger.first_command = time.time_ns() - _CLOCK_SLACK_NS
     for file, stamp in stamps.items():
@@ -111,7 +111,7 @@ def accept(ledger: Ledger, versions: Iterable[str], sources: frozenset[Path]) ->
     shown = set(versions)
     for file in [file for file, stamp in ledger.changed.items() if _version(file, stamp) in shown]:
         del ledger.changed[file]
-        ledger.reviewed_sources = ledger.reviewed_sources or sources
+        ledger.reviewed_sources = (ledger.reviewed_sources or sources) | {file}
 
 
 def approve(ledger: Ledger) -> None:
@@ -161,9 +161,17 @@ def _content(file: Path) -> bytes | None:
 
 
 def _compare(ledger: Ledger, seen: Stamps) -> None:
-    for file, before in seen.items():
-        if (now := _stamp(file)) != before:
+    for file in _with_matches(seen):
+        if (now := _stamp(file)) != seen.get(file, ()):
             ledger.changed[file] = seen[file] = now
+
+
+def _with_matches(sources: Iterable[Path]) -> list[Path]:
+    """A source such as `commands/*.py` stands for the files that match it, which a command may add to."""
+    files = list(sources)
+    return files + [
+        file for source in files if source.name.startswith("*.") for file in source.parent.glob(source.name)
+    ]
 
 
 def _stamp(file: Path) -> Stamp:

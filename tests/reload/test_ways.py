@@ -3,6 +3,7 @@
 import importlib
 import logging
 import os
+import py_compile
 import re
 import shutil
 import sys
@@ -103,6 +104,40 @@ REGISTERING = {
     "descriptor": (
         "found = []\nclass Field:\n    def __set_name__(self, owner, k): found.append(k)\nnames = found.copy",
         "class Form:\n    NAME = shared.Field()",
+    ),
+    "annotated alias": ("found = []\nnames = found.copy", "mine: list = shared.found\nmine.append('NAME')"),
+    "unpacking": ("found = []\nnames = found.copy", "mine, size = shared.found, 1\nmine.append('NAME')"),
+    "values": ("found = {1: []}\nnames = found[1].copy", "for _, each in shared.found.items(): each.append('NAME')"),
+    "with": (
+        "import contextlib\nfound = []\ngroup = contextlib.nullcontext(found)\nnames = found.copy",
+        "with shared.group as mine: mine.append('NAME')",
+    ),
+    "operator": (
+        "class Steps(list):\n    __rshift__ = list.append\nsteps = Steps()\nnames = steps.copy",
+        "shared.steps >> 'NAME'",
+    ),
+    "map": ("found = []\ndef add(k): found.append(k)\nnames = found.copy", "list(map(shared.add, ['NAME']))"),
+    "partial": (
+        "found = []\ndef add(k): found.append(k)\nnames = found.copy",
+        "import functools\nadd = functools.partial(shared.add, 'NAME')\nadd()",
+    ),
+    "default argument": (
+        "def add(k, found=[]): found.append(k)\nnames = add.__defaults__[0].copy",
+        "shared.add('NAME')",
+    ),
+    "wrapper": (
+        "found = []\ndef noted(f): return lambda k: found.append(f(k))\n@noted\ndef add(k): return k\n"
+        "names = found.copy",
+        "shared.add('NAME')",
+    ),
+    "type()": (
+        "found = []\nclass Base:\n    def __init_subclass__(cls): found.append(cls.__name__)\nnames = found.copy",
+        "type('NAME', (shared.Base,), {})",
+    ),
+    "pydantic's hook": (
+        "import pydantic\nfound = []\nclass Base(pydantic.BaseModel):\n    @classmethod\n"
+        "    def __pydantic_init_subclass__(cls): found.append(cls.__name__)\nnames = found.copy",
+        "class NAME(shared.Base): ...",
     ),
 }
 
@@ -257,7 +292,16 @@ async def test_a_compiled_extension_in_a_plugin_loads_and_replacing_it_needs_a_r
 
 
 LIBRARY = """
-found, hooks, level = {}, [], 0
+found, hooks, level, default = {}, [], 0, None
+class Log:
+    def __init__(self):
+        self.sinks = ()
+    def add(self, sink):
+        self.sinks += (sink,)
+log = Log()
+def set_default(value):
+    global default
+    default = value
 def command(f):
     found[f.__name__] = f
 def register(name):
@@ -267,7 +311,7 @@ class Base:
     def __init_subclass__(cls):
         cls.kinds.append(cls.__name__)
 def state():
-    return list(found), list(hooks), list(Base.kinds), level
+    return list(found), list(hooks), list(Base.kinds), level, log.sinks, default
 """
 LASTING = [
     "@kit_lib.command\ndef hello(): ...",
@@ -278,6 +322,8 @@ LASTING = [
     "def set_up():\n    kit_lib.register('hello')\nset_up()",
     "kit_lib.level = lambda: 1",
     "kit_lib.Base.kinds = [lambda: 1]",
+    "kit_lib.log.add('file.log')",
+    "kit_lib.set_default(lambda: 1)",
 ]
 
 
@@ -307,7 +353,7 @@ async def test_a_refused_edit_leaves_nothing_in_a_librarys_registry(app, site, t
         part = f"import kit_lib\n{statement}\n" + ("1 / 0" if failure == "import" else "")
         write(tmp_path, {"part.py": part, "a.py": provider("a", "1 / 0", "import part")})
         await broken(tree)
-        assert sys.modules["kit_lib"].state() == ([], [], [], 0)
+        assert sys.modules["kit_lib"].state() == ([], [], [], 0, (), None)
 
 
 @pytest.mark.parametrize(
@@ -321,6 +367,9 @@ async def test_a_refused_edit_leaves_nothing_in_a_librarys_registry(app, site, t
         "def logger_for(log):\n    log.addHandler(1)\nlogger_for(0)",
         "import json\njson.dumps = exit",
         "import os\nos.environ['KIT_MODE'] = 'new'",
+        "import os\nos.environ.setdefault('KIT_MODE', 'new')",
+        "import warnings\nwarnings.simplefilter('error')",
+        "from socket import setdefaulttimeout\nsetdefaulttimeout(1)",
     ],
 )
 async def test_an_edit_that_adds_a_lasting_effect_is_not_even_tried(app, tmp_path, statement):
@@ -336,6 +385,21 @@ async def test_an_assignment_into_a_library_that_stays_the_same_is_no_obstacle(a
         write(tmp_path, {"a.py": provider("a", 2, head)})
         await tree.reload()
         assert get(tree, "a") == 2
+
+
+@pytest.mark.parametrize("function", ["configure", "set_option", "add_constructor", "register_dialect", "init"])
+async def test_a_call_that_sets_a_library_up_can_be_repeated_but_not_changed_or_removed(app, site, tmp_path, function):
+    write(site, {"kit_lib.py": f"def {function}(value): ...\ndef describe(value): ..."})
+
+    def source(value, sets):
+        return {"a.py": provider("a", value, f"import kit_lib\nkit_lib.describe({value})\n{sets}")}
+
+    async with app(source(1, f"kit_lib.{function}(1)"), a="./a.py") as tree:
+        write(tmp_path, source(2, f"kit_lib.{function}(1)"))
+        await tree.reload()
+        for sets in (f"kit_lib.{function}(2)", ""):
+            write(tmp_path, source(3, sets))
+            assert (await restart_for(tree), get(tree, "a")) == (["a.py"], 2)
 
 
 @pytest.mark.parametrize("sets", ["kit_lib.level = LEVEL", "os.environ.setdefault('KIT_LEVEL', str(LEVEL))"])
@@ -578,6 +642,53 @@ async def test_a_file_read_while_loading_is_code_and_one_that_the_plugin_writes_
             await tree.reload()
             assert tree.history[-1].started == restarted
         assert (get(tree, "a")(), (tmp_path / "starts.txt").read_text()) == ("ABC", "xxx")
+
+
+FINDS_FILES = {
+    ".sql": "found = {file.stem: file.read_text() for file in HERE.glob('parts/[!.]*.sql')}",
+    ".py": "found = {m.name: import_module(f'kit.parts.{m.name}') for m in pkgutil.iter_modules([f'{HERE}/parts'])}",
+}
+FINDER = (
+    "import pathlib, pkgutil, runpy\nfrom importlib import import_module, util\nHERE = pathlib.Path(__file__).parent\n"
+)
+
+
+@pytest.mark.parametrize("suffix", FINDS_FILES)
+async def test_a_new_file_in_a_folder_that_a_module_searches_is_a_save(tmp_path, suffix):
+    files = {"kit/__init__.py": "", "kit/a.py": provider("a", "sorted(found)", FINDER + FINDS_FILES[suffix])}
+    write(tmp_path, {**files, f"kit/parts/one{suffix}": "1", "app.yml": rows(a="./kit/a.py")})
+    async with watched(tmp_path / "app.yml") as (tree, report):
+        write(tmp_path, {f"kit/parts/{name}": "2" for name in (f"two{suffix}", f".#two{suffix}", f"two{suffix}~")})
+        assert ((await report()).started, get(tree, "a")) == (("a",), ["one", "two"])
+        write(tmp_path, {f"kit/parts/{name}": "3" for name in (f".#one{suffix}", "4913", "notes.txt")})
+        await tree.reload()
+        assert tree.history[-1].started == ()
+
+
+async def test_a_file_that_a_plugin_adds_to_a_folder_that_it_searches_is_not(app, tmp_path):
+    source = provider("a", "lambda: (HERE / 'parts/two.sql').write_text('2')", FINDER + FINDS_FILES[".sql"])
+    async with app({"a.py": source, "parts/one.sql": "1"}, a="./a.py") as tree:
+        get(tree, "a")()
+        await tree.reload()
+        assert tree.history[-1].started == ()
+
+
+@pytest.mark.parametrize(
+    "runs",
+    [
+        "N = runpy.run_path(HERE / 'options.py')['N']",
+        "import flask\napp = flask.Flask(__name__)\napp.config.from_pyfile('options.py')\nN = app.config['N']",
+        "spec = util.spec_from_file_location('options', HERE / 'options.py')\n"
+        "spec.loader.exec_module(options := util.module_from_spec(spec))\nN = options.N",
+    ],
+)
+async def test_a_python_file_that_is_run_without_an_import_is_code_too(app, tmp_path, runs):
+    write(tmp_path, {"options.py": "N = 1"})
+    py_compile.compile(tmp_path / "options.py")
+    async with app({"a.py": provider("a", "N", FINDER + runs)}, a="./a.py") as tree:
+        write(tmp_path, {"options.py": "N = 22"})
+        await tree.reload()
+        assert get(tree, "a") == 22
 
 
 async def test_a_body_that_adds_routes_to_a_neighbours_app_gets_a_fresh_one(app, tmp_path):

@@ -72,6 +72,22 @@ async def test_a_new_file_that_an_accepted_change_brings_in_is_shown_before_it_r
     assert words(tree) == ["new", "one", "two"]
 
 
+async def test_a_module_that_a_command_adds_to_a_searched_package_waits_too(tree, command, workspace):
+    (workspace / "parts").mkdir()
+    finds = "import importlib, pkgutil\n"
+    finds += (
+        f"for found in pkgutil.iter_modules(['{workspace}/parts']): importlib.import_module(f'parts.{{found.name}}')\n"
+    )
+    (workspace / "one.py").write_text(finds + PLUGIN.format("one"))
+    await tree.reload()
+    await command("""echo "open('$PWD/ran', 'w').close()" > parts/new.py""")
+    with pytest.raises(CompositionError, match=r"new\.py.*approval"):
+        await tree.reload()
+    assert not (workspace / "ran").exists()
+    await accept(tree, await held(tree))
+    assert (workspace / "ran").exists()
+
+
 async def test_a_write_between_the_check_and_the_reading_is_caught(tree, command):
     async def late_write():
         await command("sed -i s/two/deux/ two.py")
