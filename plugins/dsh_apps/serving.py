@@ -133,3 +133,8 @@ def not_blank(blocks: Iterable[Text | Image]) -> list[Text | Image]:
     if not (kept := [block for block in blocks if isinstance(block, Image) or block.text.strip()]):
         raise RpcError(RpcError.INVALID_PARAMS, "The prompt is empty. Give a text or an image block.")
     return kept
+
+
+def printable(path: Path) -> str:
+    """*path* for an error's message. One with a NUL, half a surrogate pair or the like is quoted and escaped."""
+    return str(path) if str(path).isprintable() else repr(str(path))

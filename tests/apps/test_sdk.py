@@ -284,7 +284,7 @@ def test_bad_frames_get_errors_and_the_server_lives_on(start, model):
     assert client.refusal("initialize")["code"] == -32600
     for params in ({}, {"sessionId": "s"}, {"sessionId": "s", "contentBlocks": [{"type": "text", "text": " "}]}):
         assert client.refusal("session/prompt", **params)["code"] == -32602
-    assert "'/no/such' is not a folder" in client.refusal("session/open", sessionId="s", cwd="/no/such")["message"]
+    assert "/no/such is not a folder" in client.refusal("session/open", sessionId="s", cwd="/no/such")["message"]
     client.write(b'\xef\xbb\xbf{"id": "crlf", "method": "model/default"}\r\n')
     assert client.answer("crlf")["result"]["model"] == "m"
 

@@ -13,18 +13,18 @@ from dsh_llm.seam import Image, Json, Text
 from dsh_sessions.seam import can_be_folder
 from dsh_wire.seam import RpcError
 
-from ..serving import Params, image, not_blank
+from ..serving import Params, image, not_blank, printable
 
 
 def _folder(path: Path) -> Path:
     if not (path.is_absolute() and os.path.isdir(path)):
-        raise ValueError(f"{str(path)!r} is not the absolute path of a folder")
+        raise ValueError(f"{printable(path)} is not the absolute path of a folder")
     return path
 
 
 def _present_or_past_folder(path: Path) -> Path:
     if not can_be_folder(path):
-        raise ValueError(f"{str(path)!r} is not the path of a folder")
+        raise ValueError(f"{printable(path)} is not the path of a folder")
     return path
 
 

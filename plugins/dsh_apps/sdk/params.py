@@ -14,12 +14,12 @@ from dsh_llm.seam import Effort, Message, Text
 from dsh_sandbox.seam import Mode
 from dsh_wire.seam import RpcError
 
-from ..serving import Params, image, not_blank
+from ..serving import Params, image, not_blank, printable
 
 
 def _folder(path: Path) -> Path:
     if not os.path.isdir(path):
-        raise ValueError(f"{str(path)!r} is not a folder")
+        raise ValueError(f"{printable(path)} is not a folder")
     return path.resolve()
 
 
