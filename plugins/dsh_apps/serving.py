@@ -7,6 +7,7 @@ import logging
 from abc import ABC, abstractmethod
 from argparse import ArgumentParser
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 import anyio
 from pydantic import BaseModel, ConfigDict
