@@ -101,6 +101,8 @@ async def churn(tree, folder, tally, reloads, callers):
             await tree.reload()
             await anyio.sleep(0.001)
         stop.set()
+    with tree.lease() as gen:  # no caller may have reached the last generation, and made its lazy import
+        await gen["api"](0)
     await tree.drained()
     await anyio.wait_all_tasks_blocked()
     gc.collect()
