@@ -133,7 +133,7 @@ class LiveAgent:
 
     def _is_closing(self) -> bool:
         """Whether the running turn has taken its last step, and so would never answer a steering message."""
-        return bool(self.turn and self._driver and self._driver.ending not in (None, "waiting", "paused"))
+        return bool(self.turn and self._driver and self._driver.ending and not self._driver.is_set_aside)
 
     def _has(self, message: Message) -> bool:
         return any(message.id in ids for ids in (self.state.queue, self.state.inbox, _MESSAGE_IDS.of(self.session)))
@@ -247,7 +247,7 @@ class LiveAgent:
 
     async def _continue(self, logged: OpenTurn, listener: Listener | None, spec: TurnSpec | None) -> TurnResult:
         before = self._driver if self._driver and self._driver.turn.number == logged.number else None
-        if before and before.ending not in ("waiting", "paused"):
+        if before and not before.is_set_aside:
             return await before.retry_close()
         spec = spec or (before.turn.spec if before else TurnSpec())
         turn = self._new_turn(logged.number, spec.with_json(logged.spec))
@@ -360,7 +360,7 @@ class LiveAgent:
             self.turn.cancel.set()
         async with self._lock, self._resources:
             with suppress(SessionError):  # opening the log again repairs it
-                if self._driver and self._driver.ending not in ("waiting", "paused"):
+                if self._driver and not self._driver.is_set_aside:
                     await self._driver.close()
                 self._log_steering()
                 await flush(self.session)

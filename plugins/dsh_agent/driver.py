@@ -39,6 +39,11 @@ class Driver:
         self._cancelled_by: LlmError | None = None
         self._announced = False
 
+    @property
+    def is_set_aside(self) -> bool:
+        """Whether the turn has stopped without ending, and so stays open in the log."""
+        return self.ending in ("waiting", "paused")
+
     def cancel(self, cause: LlmError | None = None) -> None:
         """End the turn as `aborted`, or with *cause* as its error."""
         self._cancelled_by = self._cancelled_by or cause
@@ -77,13 +82,13 @@ class Driver:
                 self._fail(error)
         except (Exception, SystemExit, BaseExceptionGroup) as error:
             self._fail(error)
-        if self.ending is None or (turn.cancel and self.ending in ("waiting", "paused")):
+        if self.ending is None or (turn.cancel and self.is_set_aside):
             self.ending = "aborted"
         if self.ending == "aborted" and self._cancelled_by:
             self._fail(self._cancelled_by)
         try:
             with anyio.CancelScope(shield=True):
-                await (flush(self._session) if self.ending in ("waiting", "paused") else self.close())
+                await (flush(self._session) if self.is_set_aside else self.close())
         except SessionError as error:
             self._fail(error)
 
